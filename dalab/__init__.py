@@ -1,0 +1,37 @@
+"""Learn, run and analyse Minimum Class Confusion (MCC) and the Universal Adaptation Network (UAN).
+
+Names are imported on first use, so that `dalab --help` and `dalab.losses` wait for nothing else.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Batch": "methods",
+    "DalabError": "errors",
+    "Method": "methods",
+    "Options": "config",
+    "Run": "run",
+    "Task": "data.tasks",
+    "compare": "results",
+    "load_run": "run",
+    "load_task": "data.tasks",
+    "summarise": "results",
+    "train": "experiment",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dalab.{_HOMES[name]}"), name)
+    if not name.startswith("_") and find_spec(f"dalab.{name}"):
+        return import_module(f"dalab.{name}")
+    raise AttributeError(f"module 'dalab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "diagnostics", "losses", "methods", "metrics", "plot"]

@@ -1,0 +1,65 @@
+"""Save a run in progress, so that the same command can carry on after a kill."""
+
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from dalab.runtime import Runtime
+from dalab.storage import atomic
+from dalab.training import State
+
+INTERVAL = 20.0  # seconds
+MOST_TIME_SAVING = 0.05  # a large checkpoint is written less often
+
+
+def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    # Copies, because safetensors refuses tensors that share memory or are channels-last.
+    plain = torch.contiguous_format
+    copies = {name: t.detach().cpu().clone(memory_format=plain) for name, t in tensors.items()}
+    with atomic(path) as temporary:
+        save_file(copies, temporary)
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+class Checkpoints:
+    def __init__(self, path: Path, state: State, runtime: Runtime) -> None:
+        self.path, self.state, self.runtime = path, state, runtime
+        self.due = time.monotonic() + INTERVAL
+
+    def save_if_due(self) -> None:
+        began, state = time.monotonic(), self.state
+        if began < self.due or self.runtime.rank != 0:
+            return
+        state.check_finite()
+        tensors = state.objective.state_dict(prefix="weights.") | {"step": torch.tensor(state.step)}
+        tensors |= {f"history.{name}": values for name, values in state.history.items()}
+        for name, parameter in state.objective.named_parameters():
+            momentum = state.optimizer.state.get(parameter, {}).get("momentum_buffer")
+            tensors |= {} if momentum is None else {f"momentum.{name}": momentum}
+        for name, value in self.runtime.scaler.state_dict().items():
+            tensors[f"scaler.{name}"] = torch.tensor(value)
+        save_tensors(tensors, self.path)
+        took = time.monotonic() - began
+        self.due = time.monotonic() + max(INTERVAL, took / MOST_TIME_SAVING)
+
+    def resume(self) -> None:
+        if not self.path.exists():
+            return
+        state, tensors = self.state, load_file(self.path, device=str(self.runtime.device))
+        state.objective.load_state_dict(under("weights.", tensors))
+        state.step = int(tensors["step"])
+        state.history = {name: t.clone() for name, t in under("history.", tensors).items()}
+        for name, momentum in under("momentum.", tensors).items():
+            parameter = state.objective.get_parameter(name)
+            # The fused optimiser needs the buffer laid out in memory just as its parameter is.
+            buffer = torch.empty_like(parameter).copy_(momentum)
+            state.optimizer.state[parameter]["momentum_buffer"] = buffer
+        self.runtime.scaler.load_state_dict(
+            {n: t.item() for n, t in under("scaler.", tensors).items()}
+        )

@@ -1,0 +1,155 @@
+"""The notebooks as files: find them, copy them, strip their solutions, execute them."""
+
+import logging
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from dalab import parameters
+from dalab.errors import DalabError, listing, unknown
+from dalab.storage import read_json, write_json
+
+SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?### END SOLUTION", re.MULTILINE | re.DOTALL)
+STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError"
+KERNEL = "dalab-run"
+
+
+def notebooks() -> list[Path]:
+    """The course in order: inside an installed package, or beside it in a clone."""
+    package = Path(__file__).parent
+    return sorted(
+        package.glob("notebooks/*.ipynb")
+        if (package / "notebooks").is_dir()
+        else package.parent.glob("notebooks/*.ipynb")
+    )
+
+
+def find(name: str) -> Path:
+    """A notebook from its path, its name or its number."""
+    if Path(name).suffix == ".ipynb" and Path(name).is_file():
+        return Path(name)
+    for path in notebooks():
+        if name in (path.stem, path.name) or name.zfill(2) == path.stem.split("_")[0]:
+            return path
+    raise unknown("notebook", name, [path.stem for path in notebooks()])
+
+
+def declared(path: Path) -> dict[str, Any]:
+    """A notebook's parameters and their defaults."""
+    try:
+        cells = [
+            c for c in read_json(path)["cells"] if "parameters" in c["metadata"].get("tags", [])
+        ]
+        return parameters.assigned("".join(cells[0]["source"])) if cells else {}
+    except (ValueError, KeyError, SyntaxError) as error:
+        raise DalabError(
+            f"{path} is not a notebook whose parameters are plain values: {error}"
+        ) from None
+
+
+def student_edition(notebook: dict[str, Any]) -> dict[str, Any]:
+    """Stubs in place of the solutions, and no outputs, which could give answers away."""
+    cells = [
+        cell
+        | {
+            "source": SOLUTION.sub(STUB, "".join(cell["source"])),
+            "outputs": [],
+            "execution_count": None,
+        }
+        if cell["cell_type"] == "code"
+        else cell
+        for cell in notebook["cells"]
+    ]
+    return notebook | {"cells": cells}
+
+
+def copy_course(folder: Path, student: bool = False) -> list[Path]:
+    """Copy the notebooks into a folder. A notebook that is there already is never replaced."""
+    copies = {folder / path.name: read_json(path) for path in notebooks()}
+    if student:
+        copies = {path: student_edition(notebook) for path, notebook in copies.items()}
+    if taken := [path.name for path in copies if path.exists()]:
+        raise DalabError(
+            f"{folder} already holds {listing(taken, most=3)}. Nothing was overwritten."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, notebook in copies.items():
+        write_json(notebook, path)
+    return list(copies)
+
+
+@contextmanager
+def _own_kernel() -> Iterator[None]:
+    """A kernel for this very Python. The user's "python3" kernel may be one without dalab."""
+    from ipykernel.kernelspec import write_kernel_spec
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_kernel_spec(Path(folder, "kernels", KERNEL), extra_arguments=["--log-level=ERROR"])
+        paths = os.pathsep.join(filter(None, [folder, os.environ.get("JUPYTER_PATH")]))
+        with mock.patch.dict(os.environ, JUPYTER_PATH=paths):
+            yield
+
+
+def execute(path: Path, values: Mapping[str, Any], executed: Path) -> None:
+    """Execute one notebook through papermill, in the current folder."""
+    import papermill
+
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    bar = sys.stderr.isatty() and {"desc": path.stem, "leave": False}
+    try:
+        with _own_kernel():
+            papermill.execute_notebook(
+                path,
+                executed,
+                dict(values),
+                kernel_name=KERNEL,
+                progress_bar=bar,
+                request_save_on_cell_execute=False,
+            )
+    except papermill.PapermillExecutionError as error:
+        first_line = error.source.partition("\n")[0]
+        raise DalabError(
+            f"{path.name} failed in cell In [{error.exec_count}], which begins `{first_line}`:\n"
+            f"{error.ename}: {error.evalue}\nThe notebook as far as it ran is {executed}."
+        ) from None
+    except RuntimeError as error:  # nbclient's word for a kernel that died, or never started
+        raise DalabError(
+            f"{path.name} stopped: {error}. {executed} shows how far it ran."
+        ) from None
+    finally:
+        if executed.exists():  # our kernel is gone, so point the copy at the original's again
+            notebook = read_json(executed)
+            notebook["metadata"]["kernelspec"] = read_json(path)["metadata"].get("kernelspec", {})
+            write_json(notebook, executed)
+
+
+def run_notebooks(names: Sequence[str], given: Mapping[str, Any], out: Path) -> None:
+    """Execute notebooks (all, if none is named). Each gets the parameters that it declares."""
+    paths = {path: declared(path) for path in ([find(name) for name in names] or notebooks())}
+    known = list(dict.fromkeys(name for defaults in paths.values() for name in defaults))
+    for name in given:
+        if name not in known:
+            raise unknown("parameter", name, known)
+    values = {
+        path: parameters.checked({k: v for k, v in given.items() if k in defaults}, defaults)
+        for path, defaults in paths.items()
+    }
+    for executed in (out / path.name for path in paths):
+        # Only an earlier output may be replaced: anything else could be somebody's work.
+        is_input = any(executed.resolve() == path.resolve() for path in paths)
+        if is_input or (executed.exists() and "papermill" not in read_json(executed)["metadata"]):
+            raise DalabError(f"{executed} would be overwritten. Choose another folder with --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    for number, path in enumerate(paths, start=1):
+        began = time.monotonic()
+        print(f"[{number}/{len(paths)}] {path.name}", flush=True)
+        execute(path, values[path], out / path.name)
+        print(f"    done in {time.monotonic() - began:.0f} s", flush=True)
+    print(f"The executed notebooks are in {out}")

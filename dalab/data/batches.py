@@ -1,0 +1,143 @@
+"""Batches: which examples each step sees, and how images are held and augmented on the device."""
+
+import copy
+import math
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from dalab.data.images import Item, read_images
+from dalab.storage import cache_folder
+
+HOST_BYTES = 2**30  # decoded images beyond this wait on disk, unless a GPU has room for them
+DECODE_CHUNK = 256
+
+
+def stored_side(side: int) -> int:
+    """Photographs are kept at 256 pixels and cropped to 224. Tiny images have no margin to spare."""
+    return round(side / 0.875) if side > 64 else side
+
+
+class Images:
+    """Images decoded once, as bytes: on the device when they fit, streamed from disk when not."""
+
+    def __init__(self, items: Sequence[Item], side: int, device: torch.device) -> None:
+        self.side, self.device = side, device
+        self.rows = torch.arange(len(items))
+        self.shape = (len(items), stored_side(side), stored_side(side), 3)
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HOST_BYTES
+        fits = math.prod(self.shape) <= room
+        self.resident = torch.empty(self.shape, dtype=torch.uint8, device=device) if fits else None
+        self.file = None if fits else tempfile.TemporaryFile(dir=cache_folder("decoded"))  # noqa: SIM115
+        for start in range(0, len(items), DECODE_CHUNK):
+            chunk = read_images(items[start : start + DECODE_CHUNK], self.shape[1], among=items)
+            if self.resident is not None:
+                self.resident[start : start + DECODE_CHUNK] = torch.from_numpy(chunk)
+            elif self.file is not None:
+                self.file.write(chunk.data)
+                self.file.flush()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def split(self, sizes: list[int]) -> list["Images"]:
+        """Consecutive parts that share the decoded pixels, as `Tensor.split` gives."""
+        parts = [copy.copy(self) for _ in sizes]
+        for part, rows in zip(parts, self.rows.split(sizes), strict=True):
+            part.rows = rows
+        return parts
+
+    def pixels(self, rows: Tensor) -> Tensor:
+        """B x 3 x H x W bytes, channels last in memory. `rows` is on the host."""
+        rows = self.rows[rows]
+        if self.resident is not None:
+            return self.resident.index_select(0, to_device(rows, self.device)).permute(0, 3, 1, 2)
+        # Mapped afresh each time, so that the pages read do not pile up in this process.
+        on_disk = np.memmap(self.file, np.uint8, "r", shape=self.shape)  # type: ignore[call-overload]
+        return to_device(torch.from_numpy(on_disk[rows.numpy()]), self.device).permute(0, 3, 1, 2)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return centre_crop(self.pixels(rows), self.side)
+
+
+def to_device(x: Tensor, device: torch.device) -> Tensor:
+    """A copy from pinned memory does not make the host wait for the GPU."""
+    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x.to(device)
+
+
+def centre_crop(pixels: Tensor, side: int) -> Tensor:
+    margin = (pixels.shape[-1] - side) // 2
+    return pixels[..., margin : margin + side, margin : margin + side].float()
+
+
+def random_shift(pixels: Tensor, side: int) -> Tensor:
+    """Move each image on its own by up to a fourteenth of its side: 2 pixels for a digit."""
+    B, stored, reach = len(pixels), pixels.shape[-1], max(1, side // 14)
+    offsets = torch.randint(-reach, reach + 1, (2, B, 1), device=pixels.device)
+    kept = torch.arange(side, device=pixels.device) + (stored - side) // 2
+    y, x = (kept + offsets).clamp(0, stored - 1)
+    each = torch.arange(B, device=pixels.device)[:, None, None]
+    flat = (each * stored + y[:, :, None]) * stored + x[:, None, :]
+    moved = pixels.permute(0, 2, 3, 1).reshape(-1, 3).index_select(0, flat.flatten())
+    return moved.view(B, side, side, 3).permute(0, 3, 1, 2).float()
+
+
+def random_crop(pixels: Tensor, side: int) -> Tensor:
+    """Crop, resize and flip each image on its own, with the ranges of RandomResizedCrop."""
+    B = len(pixels)
+    area, aspect, x, y, flip = torch.rand(5, B, device=pixels.device)
+    area, aspect = 0.08 + 0.92 * area, (4 / 3) ** (2 * aspect - 1)
+    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    zero = torch.zeros_like(area)
+    # An affine map from the output's coordinates to the image's, both running from −1 to 1.
+    across = [torch.where(flip < 0.5, -width, width), zero, (1 - width) * (2 * x - 1)]
+    down = [zero, height, (1 - height) * (2 * y - 1)]
+    theta = torch.stack(across + down, dim=1).view(B, 2, 3)
+    grid = affine_grid(theta, [B, 3, side, side], align_corners=False)
+    crops = grid_sample(pixels.float(), grid, padding_mode="border", align_corners=False)
+    return crops.contiguous(memory_format=torch.channels_last)
+
+
+AUGMENTATIONS = {"none": centre_crop, "shift": random_shift, "crop": random_crop}
+
+
+def draw_rows(
+    rows: Tensor, steps: int, batch_size: int, seed: int, balance_by: Tensor | None = None
+) -> Tensor:
+    """The rows for every step, steps x B: shuffled passes through the data, end to end.
+
+    Drawing them all at once lets a resumed run, or another process, see the very same batches.
+    """
+    generator = torch.Generator().manual_seed(seed)
+
+    def passes(members: Tensor, count: int) -> Tensor:
+        shape = (math.ceil(count / len(members)), len(members))
+        return members[torch.rand(shape, generator=generator).argsort(dim=1).flatten()[:count]]
+
+    if balance_by is None:
+        return passes(rows, steps * batch_size).view(steps, batch_size)
+    # Passes through the classes, and within each class, passes through its examples.
+    classes, sizes = balance_by.unique(return_counts=True)
+    turns = passes(torch.arange(len(classes)), steps * batch_size)
+    members = rows[balance_by.argsort(stable=True)].split(sizes.tolist())
+    counts = turns.bincount(minlength=len(classes)).tolist()
+    drawn = torch.empty_like(turns)
+    drawn[turns.argsort(stable=True)] = torch.cat(list(map(passes, members, counts)))
+    return drawn.view(steps, batch_size)
+
+
+class Batches:
+    """One domain's inputs for each step of training."""
+
+    def __init__(self, inputs: Tensor | Images, rows: Tensor, augment: str = "none") -> None:
+        self.inputs, self.augment = inputs, AUGMENTATIONS[augment]
+        self.rows = rows.to(inputs.device) if isinstance(inputs, Tensor) else rows
+
+    def __getitem__(self, step: int) -> Tensor:
+        if isinstance(self.inputs, Tensor):
+            return self.inputs.index_select(0, self.rows[step])
+        return self.augment(self.inputs.pixels(self.rows[step]), self.inputs.side)

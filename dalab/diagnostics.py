@@ -1,0 +1,58 @@
+"""Numbers that say how far to trust a run, from tensors. None of them reads a target label."""
+
+from typing import Any
+
+from torch import Tensor
+
+from dalab.geometry import class_means, nearest, thinned, unit
+from dalab.losses import entropy
+
+SAMPLE = 3000
+FEW_CLASSES = 0.25  # predictions that use a smaller share of the classes suggest a collapse
+NEARLY_ALL = 0.9
+
+
+def domain_gap(source: Tensor, labels: Tensor, target: Tensor) -> float:
+    """The distance between the domains' means, in units of the usual distance between two classes."""
+    means = class_means(source, labels, int(labels.max()) + 1)
+    between_classes = (2 * means.var(dim=0).sum()).sqrt()  # the root mean square over all pairs
+    return float(
+        (source.mean(dim=0) - target.mean(dim=0)).norm() / between_classes.clamp(min=1e-12)
+    )
+
+
+def effective_classes(predictions: Tensor) -> float:
+    """exp(entropy) of the predicted classes' shares: K if all are used equally, 1 if only one is."""
+    return float(entropy(predictions.bincount()[None] / len(predictions)).exp())
+
+
+def neighbour_agreement(features: Tensor, predictions: Tensor, k: int = 10) -> float:
+    """How often similar examples get the same prediction, beyond chance: Cohen's κ, at most 1."""
+    x, said = thinned(features, SAMPLE), thinned(predictions, SAMPLE)
+    x = unit(x - x.mean(dim=0))
+    agreement = (said[nearest(x, x, k + 1)[:, 1:]] == said[:, None]).float().mean()
+    chance = (said.bincount() / len(said)).square().sum()
+    return float((agreement - chance) / (1 - chance)) if chance < 1 else 0.0
+
+
+def of_predictions(features: Tensor, logits: Tensor, rejected: Tensor) -> dict[str, Any]:
+    """The score for choosing among runs, and any signs of collapse."""
+    (n, K), predictions = logits.shape, logits.argmax(dim=1)
+    used, rejected_share = effective_classes(predictions), float(rejected.float().mean())
+    warnings = []
+    if n >= 20 and used < max(1.2, FEW_CLASSES * min(K, n)):
+        warnings.append(
+            f"The predictions use about {used:.1f} of the {K} classes. Unless the target really "
+            "holds so few, training has collapsed: compare with source_only."
+        )
+    if rejected_share > NEARLY_ALL:
+        warnings.append(
+            f"{rejected_share:.0%} of the target was rejected as unknown. The threshold may be too "
+            "high, or the domains too far apart."
+        )
+    return {
+        "rejected_share": rejected_share,
+        "effective_classes": used,
+        "selection_score": neighbour_agreement(features, predictions),
+        "warnings": warnings,
+    }

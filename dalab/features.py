@@ -1,0 +1,96 @@
+"""A frozen backbone's features, computed once for each image and shared by every run.
+
+The cache is keyed by the image's content, so moving a file costs nothing and editing one is noticed.
+"""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from dalab.backbones import Backbone
+from dalab.data.batches import centre_crop, stored_side
+from dalab.data.images import Item, read_images
+from dalab.errors import DalabError
+from dalab.runtime import Runtime, in_batches
+from dalab.storage import cache_folder, fingerprint
+
+PIPELINE = 1  # raise it whenever an image would be decoded or cropped differently
+
+
+def inference_batch(device: torch.device) -> int:
+    """A GPU needs a large batch to be busy; a CPU is fastest when the batch stays in its cache."""
+    return 8 if device.type == "cpu" else 128
+
+
+def frozen(backbone: Backbone, runtime: Runtime) -> Callable[[Tensor], Tensor]:
+    """The backbone made ready for inference only."""
+    from torch.fx.experimental.optimization import fuse
+
+    backbone.eval().requires_grad_(False)
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
+        # Folds each BatchNorm into its convolution. Not every network can be traced for that.
+        with suppress(torch.fx.proxy.TraceError, TypeError):
+            backbone.network = fuse(backbone.network, inplace=True)
+    runtime.place(backbone)
+    for layer in backbone.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.to(runtime.dtype)  # or autocast would convert the weights for every batch
+
+    def run(x: Tensor) -> Tensor:
+        with runtime.autocast():
+            return backbone(x).float()
+
+    return run
+
+
+def extract(
+    items: Sequence[Item],
+    digests: Sequence[str],
+    make_backbone: Callable[[], Backbone],
+    backbone_identity: str,
+    side: int,
+    runtime: Runtime,
+    progress: bool = True,
+) -> Tensor:
+    """Features, N x width. The backbone is built only if the cache lacks some."""
+    key = fingerprint(PIPELINE, backbone_identity, side, runtime.precision, runtime.device.type)
+    # SQLite commits whole or not at all, so a kill or a second process cannot corrupt the cache.
+    file = cache_folder("features") / f"{key}.sqlite"
+    with closing(sqlite3.connect(file, timeout=600)) as cache:
+        cache.execute("CREATE TABLE IF NOT EXISTS features (digest TEXT PRIMARY KEY, vector BLOB)")
+
+        def look_up(digest: str, column: str = "vector") -> tuple[bytes] | None:
+            query = f"SELECT {column} FROM features WHERE digest = ?"
+            return cache.execute(query, (digest,)).fetchone()
+
+        missing = {d: item for d, item in zip(digests, items, strict=True) if not look_up(d, "1")}
+        if missing:
+            network, batch = frozen(make_backbone(), runtime), inference_batch(runtime.device)
+            order, wanted = list(missing), list(missing.values())
+            bar = tqdm(
+                desc="Features", total=len(order), leave=False, delay=2, disable=not progress
+            )
+            with bar:
+                for start in range(0, len(order), 8 * batch):
+                    chunk = slice(start, start + 8 * batch)
+                    pixels = torch.from_numpy(read_images(wanted[chunk], stored_side(side), wanted))
+                    x = centre_crop(pixels.to(runtime.device).permute(0, 3, 1, 2), side)
+                    vectors = in_batches(network, x, batch).cpu().numpy()
+                    if not np.isfinite(vectors).all():
+                        raise DalabError("The backbone gave NaN features. Try precision float32.")
+                    with cache:
+                        rows = zip(order[chunk], map(np.ndarray.tobytes, vectors), strict=True)
+                        cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+                    bar.update(len(vectors))
+        vectors_bytes = bytearray().join(look_up(digest)[0] for digest in digests)  # type: ignore[index]
+    return torch.frombuffer(vectors_bytes, dtype=torch.float32).view(len(digests), -1)
+
+
+def of_arrays(x: Tensor, backbone: Backbone) -> Tensor:
+    """A frozen module's features of feature arrays. That is too quick to need a cache."""
+    return in_batches(backbone.eval(), x, 256)

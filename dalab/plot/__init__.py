@@ -1,0 +1,38 @@
+"""Figures in one style. Each takes a run, a table or tensors, and returns its (first) Axes."""
+
+from dalab.plot.curves import reliability, scores, threshold_sweep, training_curves
+from dalab.plot.distributions import (
+    class_shares,
+    domain_similarity,
+    entropy,
+    entropy_weights,
+    familiarity,
+    histogram,
+    transferability,
+)
+from dalab.plot.maps import decision_boundary, tsne
+from dalab.plot.matrices import class_correlation, confusion_matrix, matrix
+from dalab.plot.pictures import images
+from dalab.plot.style import COLOURS, method_colour
+
+__all__ = [
+    "COLOURS",
+    "class_correlation",
+    "class_shares",
+    "confusion_matrix",
+    "decision_boundary",
+    "domain_similarity",
+    "entropy",
+    "entropy_weights",
+    "familiarity",
+    "histogram",
+    "images",
+    "matrix",
+    "method_colour",
+    "reliability",
+    "scores",
+    "threshold_sweep",
+    "training_curves",
+    "transferability",
+    "tsne",
+]

@@ -1,0 +1,188 @@
+"""Device, precision, compilation and processes: all that makes the loop fast, kept out of it."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from dalab.errors import DalabError
+from dalab.networks import ScaleGradient
+
+# Compiling a backbone takes a minute or two; a run repays that after about this many steps.
+COMPILE_FROM_STEPS = {"cuda": 3000, "cpu": 300}
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """CUDA, then MPS, then the CPU. Under torchrun each process takes its own GPU."""
+    available = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    available += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name == "auto":
+        name = available[0].removesuffix(":0")
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    if name not in available:
+        raise DalabError(
+            f"The device {name!r} is not available here. Use 'auto', or one of: "
+            f"{', '.join(available)}."
+        )
+    return torch.device(name)
+
+
+def fastest_precision(device: torch.device) -> str:
+    """Half precision only where the hardware has it: emulation is slower than float32."""
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float16"
+    # oneDNN's own test also passes on older AVX-512 processors, which emulate.
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bfloat16" if device.type == "cpu" and native else "float32"
+
+
+def repays_compiling(device: torch.device, steps: int) -> bool:
+    # torch.compile builds its kernels with a C++ compiler, and on a GPU with Triton.
+    has_tools = shutil.which("g++") is not None and (
+        device.type != "cuda" or torch.utils._triton.has_triton()
+    )
+    return steps >= COMPILE_FROM_STEPS.get(device.type, float("inf")) and has_tools
+
+
+@contextmanager
+def process_group(device: str) -> Iterator[bool]:
+    """Join the other processes, if torchrun started this one. Yields whether it leads them."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield True
+        return
+    chosen = choose_device(device)
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)
+    dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    try:
+        yield dist.get_rank() == 0
+    finally:
+        dist.destroy_process_group()
+
+
+class Runtime:
+    """Where, and in what precision, one process does its share of the work."""
+
+    def __init__(self, device: str = "auto", precision: str = "auto") -> None:
+        self.device = choose_device(device)
+        self.precision = fastest_precision(self.device) if precision == "auto" else precision
+        self.dtype: torch.dtype = getattr(torch, self.precision)
+        joined = dist.is_available() and dist.is_initialized()
+        self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        # float16 has so narrow a range that small gradients vanish unless the loss is scaled up.
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
+
+    @classmethod
+    def like(cls, device: str, precision: str) -> "Runtime":
+        """As near as this machine comes to the one that a run was trained on."""
+        try:
+            here = choose_device(device)
+        except DalabError:
+            here = choose_device()
+        return cls(str(here), "float32" if precision == "float32" else "auto")
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        half = self.precision != "float32"
+        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+    @contextmanager
+    def own_random_state(self, seed: int) -> Iterator[None]:
+        """Start from `seed`, and leave the caller's random state as it was."""
+        devices = [] if self.device.type == "cpu" else [self.device]
+        with torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda"):
+            self.seed(seed)
+            yield
+
+    def seed(self, seed: int) -> None:
+        seed = (seed * 2654435761 + self.rank * 40503) % 2**32  # the CPU's generator reads 32 bits
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def accelerate(self, module: nn.Module, compile: bool) -> Callable[..., Any]:
+        """The module as the loop calls it: shared among the processes, and perhaps compiled."""
+        if self.world_size > 1:
+            module = nn.parallel.DistributedDataParallel(
+                module, broadcast_buffers=False, find_unused_parameters=True
+            )
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # every step has the same shapes
+        graphs = self.device.type == "cuda" and self.world_size == 1
+        mode = "reduce-overhead" if graphs else None
+        return torch.compile(module, mode=mode, dynamic=False) if compile else module
+
+    def sgd(self, groups: list[dict[str, Any]], weight_decay: float) -> torch.optim.SGD:
+        return torch.optim.SGD(
+            groups, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True
+        )
+
+    def descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
+        """One step down the gradient."""
+        self.scaler.scale(loss).backward()
+        self.scaler.step(optimizer)
+        self.scaler.update()
+        optimizer.zero_grad()
+
+    def share(self, rows: Tensor) -> Tensor:
+        """This process's part of each global batch (steps x B)."""
+        if rows.shape[1] % self.world_size or rows.shape[1] < 2 * self.world_size:
+            raise DalabError(
+                f"batch_size is the global batch, so {rows.shape[1]} must divide among the "
+                f"{self.world_size} processes, with at least 2 examples for each."
+            )
+        return rows.chunk(self.world_size, dim=1)[self.rank]
+
+    def gather(self, x: Tensor) -> Tensor:
+        """The global batch, from each process's part, with gradient."""
+        if self.world_size == 1:
+            return x
+        parts = [torch.empty_like(x) for _ in range(self.world_size)]
+        dist.all_gather(parts, x.detach().contiguous())
+        # Each process differentiates the global loss by its own part only. Those gradients
+        # should add, and DistributedDataParallel will average them, so scale them up to match.
+        parts[self.rank] = ScaleGradient.apply(x, self.world_size) if x.requires_grad else x
+        return torch.cat(parts)
+
+    def from_leader(self, work: Callable[[], Any]) -> Any:
+        """Do something in process 0 alone, and give its result, or its refusal, to all."""
+        if self.world_size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                outcome = [work()]
+            except DalabError as error:
+                outcome = [error]
+        dist.broadcast_object_list(outcome)
+        if isinstance(outcome[0], DalabError):
+            raise outcome[0]
+        return outcome[0]
+
+
+def in_batches(function: Callable[[Tensor], Tensor], x: Any, size: int) -> Tensor:
+    """Apply a function to the rows of `x`, always `size` rows at a time.
+
+    Kernels are chosen by shape, and round differently. Filling the last batch with copies gives
+    an example the very same answer alone as among a thousand.
+    """
+    last = len(x) - 1
+    with torch.no_grad():
+        rows = (
+            torch.arange(start, start + size).clamp(max=last) for start in range(0, len(x), size)
+        )
+        return torch.cat([function(x[each]) for each in rows])[: len(x)]

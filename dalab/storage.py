@@ -1,0 +1,62 @@
+"""Where files live, and how to write them so that a kill leaves nothing half done."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from platformdirs import user_cache_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PARTIAL = ".partial"
+
+
+def data_folder() -> Path:
+    """Where the benchmarks are: `$DALAB_DATA`."""
+    return Path(os.environ.get("DALAB_DATA") or user_cache_path("dalab") / "data").expanduser()
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under `$DALAB_CACHE`, for files that can be made again."""
+    folder = Path(os.environ.get("DALAB_CACHE") or user_cache_path("dalab")).expanduser() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def fingerprint(*values: Any) -> str:
+    """A short name that changes whenever any of the values does."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to write to. The file takes its real name only when complete."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(content: Any, path: Path) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text("utf-8"))
+
+
+def write_csv(table: "pd.DataFrame", path: Path) -> None:
+    """Write a table. Text that a spreadsheet would run as a formula gains a leading apostrophe."""
+    formula = r"^(?!-?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
+    text = table.select_dtypes(exclude=["number", "bool"]).astype(object)
+    with atomic(path) as temporary:
+        table.assign(**text.replace(formula, "'", regex=True)).to_csv(temporary, index=False)

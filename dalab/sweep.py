@@ -1,0 +1,145 @@
+"""Run a grid's jobs here, in several processes, or on Slurm, and gather `results.csv`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from dalab import folders, results
+from dalab.data.tasks import Task, load_task
+from dalab.errors import DalabError, listing
+from dalab.experiment import plan, train
+from dalab.grid import Job
+from dalab.inputs import load_inputs
+from dalab.storage import write_csv
+
+Row = dict[str, Any]
+
+
+@lru_cache(maxsize=1)  # jobs come task by task
+def _cached_task(arguments: tuple[tuple[str, Any], ...]) -> Task:
+    return load_task(**dict(arguments))
+
+
+def _task(job: Job) -> Task:
+    return _cached_task(
+        tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in job.task.items())
+    )
+
+
+def _described(job: Job) -> Row:
+    task = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in job.task.items()}
+    return task | job.options | {"folder": f"runs/{job.name}"}
+
+
+def _failed(job: Job, cause: str) -> Row:
+    return _described(job) | {"status": "failed", "error": cause}
+
+
+def run_job(job: Job, out: Path | None) -> Row:
+    """Train one job, resume it, or open it if it is finished. A failure becomes a row too."""
+    try:
+        folder = out / "runs" / job.name if out else None
+        run = train(_task(job), out=folder, progress=False, **job.options)
+    except DalabError as error:
+        return _failed(job, str(error))
+    except Exception as error:  # one run out of memory must not cost the rest
+        traceback.print_exc()
+        return _failed(job, f"{type(error).__name__}: {error}")
+    row = results.row(run)
+    return row | _described(job) | row | {"status": "done", "error": ""}
+
+
+def _run_share(
+    jobs: Sequence[Job], out: Path, worker: int | None = None, workers: int = 1
+) -> list[Row]:
+    """Some of the jobs, in a process of their own, with a share of this machine's GPUs and cores."""
+    if worker is not None:
+        torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+        if torch.cuda.is_available():
+            os.environ["LOCAL_RANK"] = str(worker % torch.cuda.device_count())
+    return [run_job(job, out) for job in jobs]
+
+
+def extract_features(jobs: Sequence[Job]) -> None:
+    """Fill the feature cache first, so that workers do not each compute the same features."""
+    seen = set()
+    for job in jobs:
+        try:
+            planned = plan(_task(job), **job.options)
+            task, options = planned.task, planned.options
+            key = (str(job.task), options.backbone, options.image_size, options.precision)
+            if not options.finetune and key not in seen:
+                seen.add(key)
+                load_inputs(task.examples.items, task.digests, options, None, planned.runtime)
+        except DalabError:
+            continue  # the job will meet the same error, and report it in its row
+
+
+def _submit(
+    jobs: list[Job], out: Path, workers: int, slurm: dict[str, Any] | None
+) -> Iterator[Row]:
+    import submitit
+
+    executor = submitit.AutoExecutor(out / "logs", cluster="local" if slurm is None else "slurm")
+    if slurm is None:
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(
+            map(str, range(torch.cuda.device_count()))
+        )
+        # The local executor hides the GPUs from its jobs, so show them again.
+        shown = [f"export CUDA_VISIBLE_DEVICES={gpus}"] if gpus else []
+        executor.update_parameters(timeout_min=10**6, local_setup=shown)
+        extract_features(jobs)
+        shares = [jobs[worker::workers] for worker in range(min(workers, len(jobs)))]
+        handles = [
+            executor.submit(_run_share, share, out, n, workers) for n, share in enumerate(shares)
+        ]
+    else:
+        executor.update_parameters(**{"timeout_min": 240} | slurm)
+        executor.submit(extract_features, jobs).wait()  # on a compute node, like the jobs
+        shares = [[job] for job in jobs]
+        handles = executor.map_array(_run_share, shares, [out] * len(shares))
+    try:
+        for share, handle in zip(shares, handles, strict=True):
+            if handle.exception() is None:
+                yield from handle.result()
+                continue
+            for job in share:  # the process died; whatever it had finished still counts
+                lost = _failed(job, f"Its process died: see {handle.paths.stderr}")
+                yield run_job(job, out) if _finished(job, out) else lost
+    finally:
+        for handle in handles:
+            if not handle.done():
+                handle.cancel(check=False)
+
+
+def _finished(job: Job, out: Path) -> bool:
+    return (out / "runs" / job.name / folders.CONFIG).exists()
+
+
+def sweep(
+    jobs: list[Job], out: Path, workers: int | None = None, slurm: dict[str, Any] | None = None
+) -> pd.DataFrame:
+    """Run the jobs that are not finished yet, and write `results.csv` with a row for every job."""
+    if not (out / "runs").is_dir() and (held := [entry.name for entry in out.glob("[!.]*")]):
+        raise DalabError(f"{out} holds {listing(held, most=5)}, and is no sweep. Choose another.")
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    _cached_task.cache_clear()
+    workers = workers or max(1, torch.cuda.device_count())
+    away = (
+        [job for job in jobs if not _finished(job, out)] if workers > 1 or slurm is not None else []
+    )
+    rows = {row["folder"]: row for row in (_submit(away, out, workers, slurm) if away else [])}
+    for number, job in enumerate(jobs, start=1):
+        key = _described(job)["folder"]
+        row = rows[key] = rows.get(key) or run_job(job, out)
+        print(f"[{number}/{len(jobs)}] {job.name}: {row['status']} {row['error']}", file=sys.stderr)
+    table = results.table(rows[_described(job)["folder"]] for job in jobs)
+    write_csv(table, out / "results.csv")
+    return table
