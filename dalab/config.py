@@ -50,13 +50,13 @@ class Options(BaseModel):
     """training steps"""
     batch_size: int = Field(128, ge=2, le=16_384)
     """examples from each domain in a step, over all processes"""
-    lr: float = Field(0.02, gt=0)
+    lr: float = Field(0.05, gt=0)
     """the initial learning rate of Nesterov SGD; a pretrained backbone gets a tenth"""
     lr_decay: float = Field(10.0, ge=0)
     """the rate is lr (1 + lr_decay p)^-0.75 as the progress p goes from 0 to 1"""
     weight_decay: float = Field(1e-3, ge=0)
     """L2 penalty on all weights"""
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
     """smoothing of the source labels"""
     balanced: bool = True
     """draw every source class equally often"""
@@ -71,38 +71,48 @@ class Options(BaseModel):
 
     bottleneck: int = Field(256, ge=2, le=8192)
     """the width of the features that G and the discriminators read"""
-    bare_bottleneck: bool = False
-    """a linear bottleneck, with no BatchNorm or ReLU"""
-    dropout: float = Field(0.3, ge=0, lt=1)
+    head: Literal["cosine", "batchnorm", "linear"] = "cosine"
+    """the bottleneck and G: cosine, batchnorm (with ReLU, as in MCC) or linear (as in UAN)"""
+    dropout: float = Field(0.5, ge=0, lt=1)
     """dropout ahead of the bottleneck"""
     hidden_layers: int = Field(0, ge=0, le=16)
     """layers of the mlp backbone ahead of the bottleneck"""
     image_size: int | None = Field(None, ge=8, le=1024)
     """the side of the images that the backbone sees; left out, the backbone's own"""
 
-    unit_length: bool = True
-    """frozen features: scale each to length 1"""
+    prepare: Literal["sphere", "standardise", "none"] = "sphere"
+    """for feature vectors: sphere (centred, reduced, of unit length), standardise or none"""
+    square_root: bool = True
+    """sphere: take the signed square root of each feature"""
     centre_domains: bool = True
-    """frozen features: centre each domain on its own mean"""
-    neighbours: int = Field(8, ge=0, le=100)
-    """frozen features: average each target feature with this many nearest ones"""
+    """sphere: give the target a centre of its own"""
+    whiten: bool = True
+    """sphere: shrink the directions in which target neighbours differ"""
 
-    temperature: float = Field(2.5, gt=0)
+    temperature: float = Field(1.0, gt=0)
     """MCC's T"""
-    mu: float = Field(1.0, ge=0)
+    mu: float = Field(3.0, ge=0)
     """μ, the weight of the MCC loss"""
-    mu_ramp: float = Field(0.3, ge=0, le=1)
-    """the share of training over which μ rises from 0"""
+    warm_up: float = Field(0.2, ge=0, lt=1)
+    """the share of training before μ starts to rise; 0 keeps μ constant, as in the paper"""
+    agreement: float = Field(2.0, ge=0)
+    """with mcc, on feature vectors: the weight of a term that makes target neighbours agree"""
+    drop_absent: bool = True
+    """stop predicting source classes that the target seems to lack; on by default with mcc only"""
+    absent_gate: float = Field(0.2, ge=0, le=1)
+    """the share of the classes that must seem absent before any is dropped"""
+    mcc_on_shared: bool = True
+    """in mcc+uan: weigh each example in MCC by UAN's w_t"""
     entropy_weighting: bool = True
     """MCC's weights W"""
     category_normalisation: bool = True
     """MCC's row normalisation"""
 
-    lam: float = Field(1.0, ge=0)
+    lam: float = Field(0.1, ge=0)
     """λ, the strength of adversarial alignment in UAN and DANN"""
     lam_ramp: float = Field(1.0, gt=0, le=1)
     """the share of training over which the gradient reversal reaches full strength"""
-    discriminator_width: int = Field(128, ge=1, le=8192)
+    discriminator_width: int = Field(64, ge=1, le=8192)
     """the width of the two hidden layers of D and D′"""
     discriminator_dropout: float = Field(0.0, ge=0, lt=1)
     """dropout in D and D′"""

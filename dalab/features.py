@@ -10,12 +10,12 @@ from contextlib import closing, suppress
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from dalab.backbones import Backbone
 from dalab.data.batches import centre_crop, stored_side
 from dalab.data.images import Item, read_images
 from dalab.errors import DalabError
+from dalab.progress import progress_bar
 from dalab.runtime import Runtime, in_batches
 from dalab.storage import cache_folder, fingerprint
 
@@ -72,13 +72,10 @@ def extract(
         if missing:
             network, batch = frozen(make_backbone(), runtime), inference_batch(runtime.device)
             order, wanted = list(missing), list(missing.values())
-            bar = tqdm(
-                desc="Features", total=len(order), leave=False, delay=2, disable=not progress
-            )
-            with bar:
+            with progress_bar("Features", len(order), progress) as bar:
                 for start in range(0, len(order), 8 * batch):
                     chunk = slice(start, start + 8 * batch)
-                    pixels = torch.from_numpy(read_images(wanted[chunk], stored_side(side), wanted))
+                    pixels = torch.from_numpy(read_images(wanted[chunk], stored_side(side), items))
                     x = centre_crop(pixels.to(runtime.device).permute(0, 3, 1, 2), side)
                     vectors = in_batches(network, x, batch).cpu().numpy()
                     if not np.isfinite(vectors).all():

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import normalize
 
 from dalab.runtime import in_batches
 
@@ -30,6 +30,12 @@ def nearest(x: Tensor, bank: Tensor, k: int) -> Tensor:
     return in_batches(lambda rows: (rows @ bank.T).topk(min(k, len(bank))).indices, x, CHUNK)
 
 
-def neighbour_mean(x: Tensor, bank: Tensor, k: int) -> Tensor:
-    """The mean of each row's k closest rows in `bank`. A row that is in the bank counts itself."""
-    return embedding_bag(nearest(x, bank, k), bank, mode="mean")
+def other_neighbours(x: Tensor, k: int) -> Tensor:
+    """Each unit row's k closest other rows of `x`, from a sample of them if there are very many."""
+    sample = thinned(torch.arange(len(x)))
+    return sample[nearest(x, x[sample], k + 1)[:, 1:]]
+
+
+def usable_neighbours(k: int, n: int, n_classes: int) -> int:
+    """At most k: no more than one of n examples can expect classmates, and few in a tiny target."""
+    return max(0, min(k, n // n_classes - 1, n // 32))

@@ -17,6 +17,7 @@ from dalab.data.domains import NAMED
 from dalab.data.tasks import Task
 from dalab.errors import DalabError, DalabWarning
 from dalab.methods import Method
+from dalab.planning import plan
 from dalab.plot.style import STYLE
 from dalab.run import Run
 from dalab.storage import cache_folder, fingerprint
@@ -59,7 +60,7 @@ def train(task: Task, method: Method | str = "mcc", **options: Any) -> Run:
     with warnings.catch_warnings(action="ignore", category=DalabWarning):
         folder = None
         if isinstance(method, str) and "observer" not in options:
-            run_id = experiment.plan(task, method, **options).id
+            run_id = plan(task, method, **options).config["id"]
             folder = cache_folder("lessons") / _code_version() / run_id
         return experiment.train(task, method, out=folder, progress=False, **options)
 

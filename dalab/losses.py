@@ -61,10 +61,14 @@ def mcc_loss(
     logits: Tensor,
     temperature: float = 2.5,
     *,
+    shared: Tensor | None = None,
     weighting: bool = True,
     normalisation: bool = True,
 ) -> Tensor:
-    """The MCC loss of a batch of target logits, B x K. The two switches are for ablations."""
+    """The MCC loss of a batch of target logits, B x K.
+
+    `shared` is ours, for mcc+uan: a further weight for each example. The switches are for ablations.
+    """
     if logits.ndim != 2 or temperature <= 0:
         raise ValueError(
             "mcc_loss needs logits of shape (batch, classes) and a temperature above 0, "
@@ -74,7 +78,8 @@ def mcc_loss(
     # Autocast would do the matrix product in half precision, which loses the small entries.
     with torch.autocast(logits.device.type, enabled=False):
         Y = temperature_softmax(logits, temperature)
-        C = class_confusion(Y, entropy_weights(entropy(Y))) if weighting else class_correlation(Y)
+        W = entropy_weights(entropy(Y)) if weighting else Y.new_ones(B)
+        C = class_confusion(Y, W if shared is None else W * shared)
         # B / K is the mean row sum: the ablation keeps the loss's scale and drops only the balance.
         return off_diagonal_mean(category_normalisation(C) if normalisation else C / (B / K))
 
@@ -119,3 +124,11 @@ def domain_loss(
 def reversal_strength(progress: Tensor) -> Tensor:
     """2 / (1 + exp(−10 p)) − 1: from 0 to nearly 1 as the progress p goes from 0 to 1."""
     return 2 / (1 + torch.exp(-10 * progress)) - 1
+
+
+# Ours
+
+
+def disagreement(Z: Tensor, Z_neighbours: Tensor) -> Tensor:
+    """The mean squared distance between each example's prediction and its neighbour's."""
+    return (Z.softmax(dim=1) - Z_neighbours.softmax(dim=1)).square().sum(dim=1).mean()

@@ -13,7 +13,7 @@ from dalab.networks import Discriminator, reverse_gradient
 Terms = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     """What a method sees in one step. There are no target labels in it."""
 
@@ -23,6 +23,7 @@ class Batch:
     target_features: Tensor
     target_logits: Tensor
     progress: Tensor  # from 0 at the first step towards 1 at the last
+    shared: Tensor | None = None  # how shared each target example seems, once UAN has said
 
 
 class Method(nn.Module):
@@ -66,17 +67,22 @@ class MCC(Method):
 
     name = "mcc"
 
-    def loss(self, batch: Batch) -> Tensor:
-        options = self.options
+    def loss(self, batch: Batch) -> Terms:
+        options, Z = self.options, batch.target_logits
         L = losses.mcc_loss(
-            batch.target_logits,
+            Z,
             options.temperature,
+            shared=batch.shared if options.mcc_on_shared else None,
             weighting=options.entropy_weighting,
             normalisation=options.category_normalisation,
         )
-        # Early predictions are noise, and MCC would make them confident noise.
-        ramp = (batch.progress / options.mu_ramp).clamp(max=1) if options.mu_ramp else 1
-        return options.mu * ramp * L
+        # The rest is ours. Early predictions are noise, and MCC would make them confident noise.
+        waited = (batch.progress - options.warm_up) / (1 - options.warm_up)
+        ramp = waited.clamp(min=0) if options.warm_up else 1
+        terms = {"mcc": ramp * options.mu * L}
+        if options.agreement:  # then the batch was drawn as pairs of neighbours
+            terms["agreement"] = ramp * options.agreement * losses.disagreement(Z[:-1:2], Z[1::2])
+        return terms
 
 
 class DANN(Method):
@@ -123,14 +129,19 @@ class UAN(DANN):
         source_score, target_score = self.D_prime(features).float().chunk(2)
         w_s = transferability(batch.source_logits, source_score.sigmoid(), options, "source")
         w_t = transferability(batch.target_logits, target_score.sigmoid(), options, "target")
+        batch.shared = losses.rescale_weights(w_t)
         return {
             "E_D": self.alignment(
                 batch,
                 losses.rescale_weights(w_s) if options.source_weighting else 1,
-                losses.rescale_weights(w_t) if options.target_weighting else 1,
+                batch.shared if options.target_weighting else 1,
             ),
             "E_D_prime": losses.domain_loss(source_score, target_score),
         }
+
+
+def _has_uan(method: nn.Module) -> bool:
+    return any(isinstance(part, UAN) for part in method.modules())
 
 
 class Sum(Method):
@@ -146,7 +157,8 @@ class Sum(Method):
 
     def loss(self, batch: Batch) -> Terms:
         terms: Terms = {}
-        for method in self.methods:
+        # UAN goes first, so that the others can read its weights.
+        for method in sorted(self.methods, key=lambda method: not _has_uan(method)):
             for name, term in method(batch).items():
                 terms[name] = terms[name] + term if name in terms else term
         return terms

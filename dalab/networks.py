@@ -4,27 +4,55 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from dalab.config import Options
+
+COSINE_SCALE = 15.0  # cosines lie in [−1, 1], too narrow a range for a softmax to be confident
+IMPOSSIBLE = -1e4  # a logit whose probability is 0, yet which keeps sums finite
+
+
+class OnSphere(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return COSINE_SCALE * normalize(x, dim=1)
+
+
+class CosineClassifier(nn.Linear):
+    """Only the direction of each class's weights counts, so no class wins by being longer."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features @ normalize(self.weight, dim=1).T
 
 
 class Model(nn.Module):
     """The feature extractor F (a backbone, then a bottleneck) and the classifier G."""
 
+    present: Tensor  # the classes that the target may be given
+
     def __init__(self, backbone: nn.Module, width: int, n_classes: int, options: Options) -> None:
         super().__init__()
+        cosine, d = options.head == "cosine", options.bottleneck
+        linear = nn.Linear(width, d, bias=not cosine)
+        ending = {"batchnorm": [nn.BatchNorm1d(d), nn.ReLU()], "cosine": [OnSphere()], "linear": []}
         self.backbone = backbone
-        self.bottleneck = nn.Sequential(
-            nn.Dropout(options.dropout), nn.Linear(width, options.bottleneck)
-        )
-        if not options.bare_bottleneck:
-            self.bottleneck.extend([nn.BatchNorm1d(options.bottleneck), nn.ReLU()])
-        self.G = nn.Linear(options.bottleneck, n_classes)
+        self.bottleneck = nn.Sequential(nn.Dropout(options.dropout), linear, *ending[options.head])
+        self.G = CosineClassifier(d, n_classes, bias=False) if cosine else nn.Linear(d, n_classes)
+        if cosine:
+            nn.init.orthogonal_(linear.weight)  # a rotation: it starts by keeping every angle
+        self.register_buffer("present", torch.ones(n_classes, dtype=torch.bool))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features F(x) and the logits G(F(x))."""
         features = self.bottleneck(self.backbone(x))
         return features, self.G(features)
+
+    def without_absent(self, target_logits: Tensor) -> Tensor:
+        return target_logits.masked_fill(~self.present, IMPOSSIBLE)
+
+    @torch.no_grad()
+    def start_from(self, class_means: Tensor) -> None:
+        """Begin as the nearest-mean classifier, which is already good on frozen features."""
+        self.G.weight.copy_(normalize(self.eval()(class_means)[0], dim=1))
 
 
 def small_cnn() -> nn.Sequential:

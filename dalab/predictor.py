@@ -54,26 +54,26 @@ class Predictor(nn.Module):
         self.familiarity = Familiarity()
         self.eval().cpu()
 
-    def embed(self, inputs: Inputs, side: str, runtime: Runtime) -> Tensor:
-        """What the bottleneck reads: the backbone's outputs."""
+    def embed(self, inputs: Inputs, runtime: Runtime) -> Tensor:
+        """What the bottleneck reads: the backbone's outputs, for images or prepared features."""
         backbone = self.model.backbone
         if isinstance(inputs, Tensor):
-            x = self.preparation(inputs, side) if self.preparation else inputs
-            return in_batches(backbone, x, CHUNK)
+            return in_batches(backbone, inputs, CHUNK)
         small = inputs.side <= backbones.TINY_IMAGE
         runtime.place(backbone)
         with nullcontext() if small else runtime.autocast():
             size = CHUNK if small else inference_batch(runtime.device)
             return in_batches(lambda x: backbone(x).float().cpu(), inputs, size)
 
-    def classify(self, embedded: Tensor) -> tuple[Tensor, Tensor]:
+    def classify(self, embedded: Tensor, side: str) -> tuple[Tensor, Tensor]:
         """The features and the logits."""
         features = in_batches(self.model.bottleneck, embedded, CHUNK)
-        return features, in_batches(self.model.G, features, CHUNK)
+        logits = in_batches(self.model.G, features, CHUNK)
+        return features, self.model.without_absent(logits) if side == "target" else logits
 
     def read(self, embedded: Tensor, side: str) -> dict[str, Tensor]:
         """Everything that the networks say of each example."""
-        features, logits = self.classify(embedded)
+        features, logits = self.classify(embedded, side)
         d = in_batches(self.D_prime, features, CHUNK).sigmoid()
         weight = transferability(logits, d, self.options, side)
         familiarity = torch.full_like(d, torch.nan)

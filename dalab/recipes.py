@@ -3,6 +3,7 @@
 No recipe knows the dataset's name or the setting.
 """
 
+import math
 from typing import Any, Literal
 
 from dalab.config import Options
@@ -11,23 +12,24 @@ from dalab.config import Options
 # scratch, or a pretrained backbone.
 Regime = Literal["frozen", "points", "scratch", "pretrained"]
 
-UNPREPARED = {"unit_length": False, "centre_domains": False, "neighbours": 0}
+# Where features are learned, the head, T and μ are those of the MCC paper.
+_LEARNED = {"head": "batchnorm", "dropout": 0.0, "temperature": 2.5, "mu": 1.0, "agreement": 0.0}
+_LEARNED |= {"prepare": "none", "label_smoothing": 0.1, "warm_up": 0.3, "absent_gate": 0.3}
 
 DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {},  # the values in `Options`
-    "points": UNPREPARED
-    | {"hidden_layers": 2, "bottleneck": 64, "dropout": 0.0, "lr": 0.05, "precision": "float32"},
-    "scratch": UNPREPARED
-    | {"batch_size": 64, "lr": 0.05, "bottleneck": 128, "dropout": 0.0, "augment": "shift"},
-    "pretrained": UNPREPARED
-    | {"steps": 2000, "batch_size": 36, "lr": 0.005, "lr_decay": 2.0, "dropout": 0.0}
-    | {"augment": "crop"},
+    "points": _LEARNED
+    | {"prepare": "standardise", "hidden_layers": 2, "bottleneck": 64, "precision": "float32"},
+    "scratch": _LEARNED | {"batch_size": 64, "bottleneck": 128, "augment": "shift"},
+    "pretrained": _LEARNED
+    | {"steps": 2000, "batch_size": 36, "lr": 0.005, "lr_decay": 2.0, "augment": "crop"},
 }
 
-# Everything that we add to the papers, switched off.
-PLAIN = UNPREPARED | {"label_smoothing": 0.0, "dropout": 0.0, "mu_ramp": 0.0}
+# The methods as their papers have them: all that we add to the losses, switched off.
+PLAIN: dict[str, Any] = {"warm_up": 0.0, "agreement": 0.0, "drop_absent": False}
 
-_PAPER_MCC = PLAIN | {
+_PAPER = PLAIN | {"prepare": "none", "head": "batchnorm", "dropout": 0.0, "label_smoothing": 0.0}
+_PAPER_MCC = _PAPER | {
     "steps": 10_000,
     "batch_size": 36,
     "lr": 0.005,
@@ -38,7 +40,7 @@ _PAPER_MCC = PLAIN | {
     "temperature": 2.5,
     "mu": 1.0,
 }
-_PAPER_ADVERSARIAL = PLAIN | {
+_PAPER_ADVERSARIAL = _PAPER | {
     "steps": 20_000,
     "lr_decay": 20.0,  # 0.001 a step
     "bottleneck": 256,
@@ -56,7 +58,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "batch_size": 36,
         "lr": 0.001,
         "weight_decay": 5e-4,
-        "bare_bottleneck": True,
+        "head": "linear",
         "discriminator_dropout": 0.5,
         "source_temperature": 10.0,
         "balanced": True,
@@ -71,9 +73,15 @@ def default_threshold(method: str, recipe: str | None) -> str | float:
     return -0.5 if recipe == "paper" else "auto"
 
 
-def with_recipe(options: Options, regime: Regime) -> Options:
+def with_recipe(options: Options, regime: Regime, n_classes: int) -> Options:
     """Fill in what the user left out."""
     recipe = DEFAULT[regime] | {"threshold": default_threshold(options.method, options.recipe)}
+    if regime == "frozen":
+        # A batch has to reach every class for MCC to see their confusion, and G needs room for all.
+        size = min(2 ** math.ceil(math.log2(n_classes)), 1024)
+        recipe |= {"batch_size": max(128, size), "bottleneck": max(256, size // 2)}
+    if "mcc" not in options.method.split("+"):
+        recipe |= {"agreement": 0.0, "drop_absent": False}
     if options.recipe == "paper":
         recipe |= PAPER[options.method]
     return Options(**recipe | options.model_dump(exclude_unset=True))

@@ -52,8 +52,9 @@ def compare(
     **options: Any,
 ) -> pd.DataFrame:
     """Train each method with each seed: a row for each run. `summarise` averages over the seeds."""
-    from dalab.experiment import plan, train
+    from dalab.experiment import train
     from dalab.methods import as_method
+    from dalab.planning import plan
 
     if "seed" in options:
         raise DalabError("compare takes seeds, such as seeds=[0, 1, 2], and not seed.")

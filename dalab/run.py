@@ -145,7 +145,9 @@ class Run:
         inputs = load_inputs(
             items, digests(items), self.options, self.own_backbone, runtime, progress
         )
-        readout = self.predictor.read(self.predictor.embed(inputs, "target", runtime), "target")
+        if self.predictor.preparation:
+            inputs = self.predictor.preparation(inputs, "target")
+        readout = self.predictor.read(self.predictor.embed(inputs, runtime), "target")
         return tabulate(examples, readout, self.classes)
 
     def predict(self, images: Any, progress: bool = True) -> pd.DataFrame:
@@ -215,5 +217,5 @@ def _read(path: Path, own: nn.Module | None) -> Run:
     outputs["label"] = outputs["label"].astype(object).where(outputs["label"].notna(), None)
     for name, matrix in sorted(load_file(path / "outputs.safetensors").items()):
         outputs[name] = list(matrix.clone().numpy())
-    history = pd.read_csv(path / "history.csv", float_precision="round_trip")
+    history = pd.read_csv(path / "history.csv", dtype="float32").astype({"step": int})
     return Run(config, outputs, history, read_json(path / "diagnostics.json"), predictor, None, own)

@@ -1,9 +1,13 @@
 """Device, precision, compilation and processes: all that makes the loop fast, kept out of it."""
 
+import ctypes
 import os
+import platform
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -13,8 +17,7 @@ from torch import Tensor, nn
 from dalab.errors import DalabError
 from dalab.networks import ScaleGradient
 
-# Compiling a backbone takes a minute or two; a run repays that after about this many steps.
-COMPILE_FROM_STEPS = {"cuda": 3000, "cpu": 300}
+COMPILE_FROM_STEPS = 3000  # compiling a backbone takes a minute or two, which a GPU must earn back
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -43,11 +46,36 @@ def fastest_precision(device: torch.device) -> str:
 
 
 def repays_compiling(device: torch.device, steps: int) -> bool:
-    # torch.compile builds its kernels with a C++ compiler, and on a GPU with Triton.
-    has_tools = shutil.which("g++") is not None and (
-        device.type != "cuda" or torch.utils._triton.has_triton()
-    )
-    return steps >= COMPILE_FROM_STEPS.get(device.type, float("inf")) and has_tools
+    """Never on a CPU, where compiled steps are no faster. Triton needs a C compiler and Volta."""
+    if device.type != "cuda" or steps < COMPILE_FROM_STEPS:
+        return False
+    has_tools = find_spec("triton") is not None and shutil.which("gcc") is not None
+    return has_tools and torch.cuda.get_device_capability(device)[0] >= 7
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keep freed memory for the next step.
+
+    glibc hands large blocks back to the system, which must then map and clear them again at every
+    step: over a third of the time of fine-tuning on a CPU.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # back to where glibc's own adjustment would have settled
+        for parameter, value in {
+            mmap_max: 2**16,
+            mmap_threshold: 2**25,
+            trim_threshold: 2**26,
+        }.items():
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
 
 
 @contextmanager
@@ -92,15 +120,14 @@ class Runtime:
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
     @contextmanager
-    def own_random_state(self, seed: int) -> Iterator[None]:
-        """Start from `seed`, and leave the caller's random state as it was."""
+    def own_random_state(self) -> Iterator[None]:
+        """Leave the caller's random state as it was."""
         devices = [] if self.device.type == "cpu" else [self.device]
         with torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda"):
-            self.seed(seed)
             yield
 
-    def seed(self, seed: int) -> None:
-        seed = (seed * 2654435761 + self.rank * 40503) % 2**32  # the CPU's generator reads 32 bits
+    def seed(self, *numbers: int) -> None:
+        seed = zlib.crc32(repr(numbers).encode())
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):

@@ -14,9 +14,10 @@ import torch
 from dalab import folders, results
 from dalab.data.tasks import Task, load_task
 from dalab.errors import DalabError, listing
-from dalab.experiment import plan, train
+from dalab.experiment import train
 from dalab.grid import Job
 from dalab.inputs import load_inputs
+from dalab.planning import plan
 from dalab.storage import write_csv
 
 Row = dict[str, Any]

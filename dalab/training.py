@@ -33,6 +33,7 @@ class Objective(nn.Module):
             (f_s, f_t), (z_s, z_t) = features.chunk(2), logits.chunk(2)
         else:
             (f_s, z_s), (f_t, z_t) = self.model(x_s), self.model(x_t)
+        z_t = self.model.without_absent(z_t)
         f_s, z_s, y_s, f_t, z_t = map(self.gather, (f_s, z_s.float(), y_s, f_t, z_t.float()))
         E_G = cross_entropy(z_s, y_s, label_smoothing=options.label_smoothing)
         return {"cross_entropy": E_G} | self.method(Batch(f_s, z_s, y_s, f_t, z_t, progress))
@@ -92,7 +93,7 @@ def steps(
 
     for step in range(state.step, options.steps):
         # Each step has its own seed, so neither a restart nor an observer can change the run.
-        runtime.seed(options.seed * options.steps + step + 1)
+        runtime.seed(options.seed, step + 1, runtime.rank)
         for group in state.optimizer.param_groups:
             group["lr"] = group["lr_scale"] * learning_rate(options, step)
 

@@ -44,12 +44,14 @@ class Images:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def take(self, rows: Tensor) -> "Images":
+        """Some of the images. The decoded pixels are shared."""
+        part = copy.copy(self)
+        part.rows = self.rows[rows]
+        return part
+
     def split(self, sizes: list[int]) -> list["Images"]:
-        """Consecutive parts that share the decoded pixels, as `Tensor.split` gives."""
-        parts = [copy.copy(self) for _ in sizes]
-        for part, rows in zip(parts, self.rows.split(sizes), strict=True):
-            part.rows = rows
-        return parts
+        return [self.take(rows) for rows in torch.arange(len(self)).split(sizes)]
 
     def pixels(self, rows: Tensor) -> Tensor:
         """B x 3 x H x W bytes, channels last in memory. `rows` is on the host."""
@@ -130,12 +132,36 @@ def draw_rows(
     return drawn.view(steps, batch_size)
 
 
+def in_pairs(rows: Tensor, neighbours: Tensor, seed: int) -> Tensor:
+    """Batches in which every second row is a neighbour of the one before (or, with none, itself)."""
+    paired, firsts = rows.clone(), rows[:, :-1:2]
+    if k := neighbours.shape[1]:
+        which = torch.randint(k, firsts.shape, generator=torch.Generator().manual_seed(seed))
+        firsts = neighbours[firsts, which]
+    paired[:, 1::2] = firsts
+    return paired
+
+
+def held_out(labels: Tensor, share: float, seed: int) -> Tensor:
+    """A mask of this share of each class, rounded down so that no class is left empty."""
+    generator = torch.Generator().manual_seed(seed)
+    mask = torch.zeros(len(labels), dtype=torch.bool)
+    for k in labels.unique() if share else ():
+        members = (labels == k).nonzero()[:, 0]
+        shuffled = members[torch.randperm(len(members), generator=generator)]
+        mask[shuffled[: int(share * len(members))]] = True
+    return mask
+
+
 class Batches:
     """One domain's inputs for each step of training."""
 
-    def __init__(self, inputs: Tensor | Images, rows: Tensor, augment: str = "none") -> None:
-        self.inputs, self.augment = inputs, AUGMENTATIONS[augment]
-        self.rows = rows.to(inputs.device) if isinstance(inputs, Tensor) else rows
+    def __init__(
+        self, inputs: Tensor | Images, rows: Tensor, device: torch.device, augment: str = "none"
+    ) -> None:
+        self.inputs, self.rows, self.augment = inputs, rows, AUGMENTATIONS[augment]
+        if isinstance(inputs, Tensor):
+            self.inputs, self.rows = inputs.to(device), rows.to(device)
 
     def __getitem__(self, step: int) -> Tensor:
         if isinstance(self.inputs, Tensor):

@@ -26,6 +26,7 @@ from dalab.run import Run
 TITLES = {
     "cross_entropy": "Source cross-entropy",
     "mcc": "MCC term, μL",
+    "agreement": "Neighbour term",
     "dann": "Domain loss",
     "E_D": "Alignment, $E_D$",
     "E_D_prime": "Domain similarity, $E_{D'}$",

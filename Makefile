@@ -1,0 +1,48 @@
+# Each target sets up .venv by itself. PYTHON chooses the interpreter: 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: run lab test lint site notebooks results bench gpu-check
+
+run: .venv/.installed  # execute the course through papermill, into dalab-out/
+	$(BIN)/dalab run
+
+lab: .venv/.installed
+	$(BIN)/jupyter lab notebooks
+
+# The course starts from an empty cache, which the student edition's test then shares.
+test: lint
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
+	DALAB_CACHE="$$cache" $(BIN)/pytest --nbmake notebooks tests
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+site: .venv/.installed-dev  # the course, the docs and the API reference, into build/site/
+	$(BIN)/python scripts/build_site.py
+
+notebooks: .venv/.installed-dev  # refresh the outputs that are committed with the notebooks
+	$(BIN)/python scripts/refresh_notebooks.py
+
+results: .venv/.installed-dev  # regenerate the recorded accuracy tables
+	$(BIN)/python benchmarks/accuracy.py
+
+bench: .venv/.installed-dev
+	$(BIN)/python benchmarks/speed.py
+
+gpu-check: .venv/.installed-dev
+	$(BIN)/python scripts/gpu_check.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch .venv/.installed $@

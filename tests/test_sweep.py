@@ -1,0 +1,102 @@
+import os
+import sys
+
+import pandas as pd
+import pytest
+
+import dalab
+from dalab.cli import main
+from dalab.errors import DalabError
+from dalab.grid import read_grid
+
+GRID = """
+tasks:
+  - {source: moons/upright, target: moons/rotated}
+methods: [source_only, uan]
+seeds: [0, 1]
+options:
+  steps: 10
+"""
+
+
+def sweep(tmp_path, text, *flags):
+    (tmp_path / "grid.yaml").write_text(text)
+    main(["sweep", str(tmp_path / "grid.yaml"), "--out", str(tmp_path / "out"), *flags])
+    return pd.read_csv(tmp_path / "out/results.csv")
+
+
+def test_a_sweep_agrees_with_compare_and_skips_finished_runs(tmp_path):
+    table = sweep(tmp_path, GRID)
+    compared = dalab.compare(
+        dalab.load_task("moons/upright", "moons/rotated"), ["source_only", "uan"], [0, 1], steps=10
+    )
+    columns = ["method", "seed", "threshold", "accuracy"]
+    pd.testing.assert_frame_equal(table[columns], compared[columns])
+    assert set(table["threshold"]) == {"auto"}  # source-only rejects too, as uan does
+    stamps = {file: file.stat().st_mtime_ns for file in tmp_path.glob("out/runs/*/*.json")}
+    assert len(sweep(tmp_path, GRID.replace("[0, 1]", "[0, 1, 2]"))) == 6
+    assert len(stamps) == 12 and stamps == {file: file.stat().st_mtime_ns for file in stamps}
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers", "2"]])
+def test_a_failed_run_is_reported_and_the_rest_finish(tmp_path, flags):
+    with pytest.raises(SystemExit, match="4 of 8 runs failed"):
+        sweep(tmp_path, GRID + "  lr: [1e20, 0.01]\n", *flags)
+    table = pd.read_csv(tmp_path / "out/results.csv").set_index("status")
+    assert table.loc["failed", "error"].str.contains("diverged").all()
+    assert table.loc["done", "accuracy"].notna().all() and set(table.loc["done", "lr"]) == {0.01}
+
+
+def test_the_slurm_path_through_submitits_local_executor(tmp_path, monkeypatch):
+    import submitit
+
+    asked, auto = [], submitit.AutoExecutor
+    monkeypatch.setattr(
+        submitit,
+        "AutoExecutor",
+        lambda folder, cluster: asked.append(cluster) or auto(folder, "local"),
+    )
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    )
+    table = sweep(
+        tmp_path,
+        GRID.replace("[0, 1]", "3").replace("source_only, ", "") + "slurm: {timeout_min: 5}",
+        "--slurm",
+    )
+    assert (
+        asked == ["slurm"]
+        and table["status"].tolist() == ["done"]
+        and table["seed"].tolist() == [3]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (GRID.replace("methods", "method"), "Did you mean 'methods'"),
+        (GRID.replace("steps", "step"), "Did you mean 'steps'"),
+        (GRID.replace("target:", "traget:"), "Did you mean 'target'"),
+        (GRID + "seeds: 3", "twice"),
+        (GRID + "\tlr: 1", "not valid YAML"),
+        (GRID.replace("[0, 1]", "[]"), "0 runs"),
+        (GRID + f"  lr: {list(range(1, 400))}\n  mu: {list(range(400))}", "at most 100,000"),
+        ("", "Expected lines"),
+    ],
+)
+def test_a_bad_grid_is_refused(tmp_path, text, cause):
+    (tmp_path / "grid.yaml").write_text(text)
+    with pytest.raises(DalabError, match=cause):
+        read_grid(tmp_path / "grid.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_grid_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "clean.yaml").write_text(GRID)
+    (tmp_path / "saved.yaml").write_text(GRID, encoding, newline="\r\n")
+    assert read_grid(tmp_path / "saved.yaml") == read_grid(tmp_path / "clean.yaml")
+
+
+def test_summarise_averages_tasks_first_and_then_spreads_over_seeds():
+    rows = pd.DataFrame({"method": "a", "seed": [0, 0, 1, 1], "accuracy": [0.2, 0.8, 0.5, 0.9]})
+    assert dalab.summarise(rows).loc["a", "accuracy"] == "60.0 ± 14.1"
