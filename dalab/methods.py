@@ -23,6 +23,7 @@ class Batch:
     target_features: Tensor
     target_logits: Tensor
     progress: Tensor  # from 0 at the first step towards 1 at the last
+    present_share: Tensor | float = 1  # of the classes; below 1 once absent ones are dropped
     shared: Tensor | None = None  # how shared each target example seems, once UAN has said
 
 
@@ -79,7 +80,8 @@ class MCC(Method):
         # The rest is ours. Early predictions are noise, and MCC would make them confident noise.
         waited = (batch.progress - options.warm_up) / (1 - options.warm_up)
         ramp = waited.clamp(min=0) if options.warm_up else 1
-        terms = {"mcc": ramp * options.mu * L}
+        # Where classes were dropped, more are probably absent, and MCC would fill them: go gently.
+        terms = {"mcc": ramp * batch.present_share**2 * options.mu * L}
         if options.agreement:  # then the batch was drawn as pairs of neighbours
             terms["agreement"] = ramp * options.agreement * losses.disagreement(Z[:-1:2], Z[1::2])
         return terms

@@ -16,6 +16,7 @@ from dalab import __version__, backbones
 from dalab.config import Options, check_options
 from dalab.data.tasks import Task
 from dalab.errors import DalabError
+from dalab.geometry import usable_neighbours
 from dalab.methods import BUILT_IN, Method, Sum, as_method
 from dalab.recipes import Regime, with_recipe
 from dalab.runtime import Runtime, repays_compiling
@@ -82,11 +83,13 @@ def plan(task: Task, method: Method | str, **given: Any) -> Plan:
     options = with_recipe(options, regime, len(task.classes))
     if options.agreement and options.finetune and options.image_size:
         raise DalabError("agreement finds neighbours among frozen features: leave it at 0 here.")
+    has_neighbours = usable_neighbours(1, len(task.target), len(task.classes))
     runtime = Runtime(options.device, options.precision)
     repays = regime == "pretrained" and repays_compiling(runtime.device, options.steps)
     settled = {
         "device": str(runtime.device) if runtime.world_size == 1 else runtime.device.type,
         "precision": runtime.precision,
+        "agreement": options.agreement * has_neighbours,
         "compile": repays if options.compile == "auto" else options.compile,
     }
     return Plan(task, method, options.model_copy(update=settled), regime, own, runtime)

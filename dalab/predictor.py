@@ -51,7 +51,7 @@ class Predictor(nn.Module):
         self.options = options
         self.model, self.preparation = model, preparation
         self.D_prime = Discriminator.like(options)
-        self.familiarity = Familiarity()
+        self.familiarity = Familiarity(options)
         self.eval().cpu()
 
     def embed(self, inputs: Inputs, runtime: Runtime) -> Tensor:

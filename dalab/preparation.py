@@ -4,15 +4,33 @@ import torch
 from torch import Tensor, nn
 
 from dalab.config import Options
-from dalab.geometry import CHUNK, other_neighbours, thinned, unit, usable_neighbours
+from dalab.geometry import CHUNK, class_means, other_neighbours, thinned, unit, usable_neighbours
 from dalab.runtime import in_batches
 
 SAMPLE = 4096  # examples from each domain are plenty to fit a mean and a covariance
 NEIGHBOURS = 5
 
 
+def signed_root(x: Tensor) -> Tensor:
+    """Keeps a few very active features from deciding every cosine."""
+    return x.sign() * x.abs().sqrt()
+
+
 def target_centre(source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
-    return target.mean(dim=0)
+    """The target's mean, unless the mean mostly tells which classes the target holds.
+
+    A target that is nearly all mugs has a mean that looks like a mug, and subtracting it would
+    erase them. The sign of this is a shift along the class directions that is large beside the
+    target's own spread along them. To that degree, the shift is left in.
+    """
+    shift = target.mean(dim=0) - source.mean(dim=0)
+    directions = unit(class_means(source, labels, int(labels.max()) + 1) - source.mean(dim=0))
+    shifted = (directions @ shift).square().sum()
+    spread = (target @ directions.T).var(dim=0, correction=0).sum()
+    # The part of the shift that a mix of classes can explain. The ridge copes with their overlap.
+    overlap = directions @ directions.T + 0.1 * torch.eye(len(directions))
+    explained = torch.linalg.solve(overlap, directions @ shift) @ directions
+    return target.mean(dim=0) - shifted / (shifted + spread + 1e-12) * explained
 
 
 def principal_directions(source: Tensor, target: Tensor, most: int) -> Tensor:
@@ -50,8 +68,7 @@ class Preparation(nn.Module):
         return self.scale.shape[-1]
 
     def _on_sphere(self, x: Tensor) -> Tensor:
-        # The root keeps a few very active features from deciding every cosine.
-        return unit(x.sign() * x.abs().sqrt() if self.options.square_root else x)
+        return unit(signed_root(x) if self.options.square_root else x)
 
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
         options = self.options

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
+from dalab.config import Options
 from dalab.geometry import class_means, nearest, thinned, unit
-from dalab.preparation import target_centre
+from dalab.preparation import signed_root
 
 BANK_SIZE = 4096
-STRAYS_WHEN_CLOSED = 0.04  # even a target with no unknown classes has a few odd images
-UNKNOWNS_PER_STRAY = 5  # for each image that is plainly like no class, more are less plainly so
+SOURCE_SAMPLE = 1024
+UNKNOWNS_PER_STRAY = 8  # for each image that is plainly like no class, more are less plainly so
 
 
 def two_means_cut(scores: Tensor) -> float:
@@ -27,14 +28,21 @@ def two_means_cut(scores: Tensor) -> float:
     return float(ordered[best] + ordered[best + 1]) / 2
 
 
-def auto_threshold(scores: Tensor) -> float:
-    """Split the scores in two, but reject no more than there is evidence for.
+def stray_share(scores: Tensor) -> float:
+    """The share of examples that score under a third of what a good match scores among them."""
+    return float((scores < scores.quantile(0.9) / 3).float().mean())
 
-    Any scores can be split, even those of a closed set. The evidence is the share of strays: images
-    that score under a third of what a good match scores in this target.
-    """
-    strays = float((scores < scores.quantile(0.9) / 3).float().mean())
-    excess = strays - STRAYS_WHEN_CLOSED - len(scores) ** -0.5  # the last allows for sampling noise
+
+def expected_strays(nearest_class: Tensor, odd_share: float) -> float:
+    """Even a closed set has odd images, half a class hit hard by the domain gap, and chance."""
+    n = len(nearest_class)
+    typical_class = float((nearest_class.bincount() / n).square().sum())
+    return odd_share + typical_class / 2 + n**-0.5
+
+
+def auto_threshold(scores: Tensor, expected: float) -> float:
+    """Any scores can be split in two, so reject no more than the unexpected strays justify."""
+    excess = stray_share(scores) - expected
     if excess <= 0:
         return -math.inf
     return min(two_means_cut(scores), float(scores.quantile(min(1, UNKNOWNS_PER_STRAY * excess))))
@@ -47,36 +55,47 @@ class Familiarity(nn.Module):
     bank: Tensor  # target examples, among which neighbours are found
     smoothed_bank: Tensor
     anchors: Tensor  # a row for each class
+    expected_strays: Tensor
     threshold: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        for name in ("centre", "bank", "smoothed_bank", "anchors", "threshold"):
+        self.options = options
+        for name in ("centre", "bank", "smoothed_bank", "anchors", "expected_strays", "threshold"):
             self.register_buffer(name, torch.empty(0))
+
+    def _on_sphere(self, x: Tensor) -> Tensor:
+        return x if self.options.prepare == "sphere" else unit(signed_root(x))
 
     def _neighbours(self, x: Tensor) -> Tensor:
         n = len(self.bank)
         return nearest(x, self.bank, 1 + min(n // 32, max(5, round(n**0.5 / 4))))
 
-    def fit(self, source: Tensor, labels: Tensor, target: Tensor, centred: bool) -> None:
-        source, target, K = unit(source), unit(thinned(target, BANK_SIZE)), int(labels.max()) + 1
-        self.centre = torch.zeros(target.shape[1])
-        if not centred:
-            self.centre = target_centre(source, labels, target)
-            source = unit(source - source.mean(dim=0))
-        self.bank = unit(target - self.centre)
+    def _anchor(self, prototypes: Tensor, domain: Tensor) -> Tensor:
+        """Fit the score to one domain, and return its examples' likeness to each class."""
+        self.centre = domain.mean(dim=0)
+        self.bank = unit(domain - self.centre)
         # Two rounds of averaging: an odd view of a known object is pulled back among its kind.
         neighbours = self._neighbours(self.bank)
         self.smoothed_bank = unit(embedding_bag(neighbours, self.bank))
         x = unit(embedding_bag(neighbours, self.smoothed_bank))
-
-        # Each class is anchored in the target, at the images most like it, so that the domain gap
-        # does not count against every image. The anchor is shorter the less like the class they are.
-        prototypes = unit(class_means(source, labels, K))
-        look_alikes = unit(embedding_bag(nearest(prototypes, x, max(3, len(x) // (3 * K))), x))
+        # A class is anchored at the domain's examples most like it, so that the domain gap does
+        # not count against them all. The less like the class they are, the shorter the anchor.
+        closest = nearest(prototypes, x, max(3, len(x) // (3 * len(prototypes))))
+        look_alikes = unit(embedding_bag(closest, x))
         self.anchors = look_alikes * (look_alikes * prototypes).sum(dim=1, keepdim=True)
-        self.threshold = torch.tensor(auto_threshold((x @ self.anchors.T).amax(dim=1)))
+        return x @ self.anchors.T
+
+    def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
+        source, target = self._on_sphere(source), self._on_sphere(thinned(target, BANK_SIZE))
+        means = class_means(unit(source - source.mean(dim=0)), labels, int(labels.max()) + 1)
+        # The source has no unknown classes, so its strays show how far this score can be trusted.
+        in_source = self._anchor(unit(means), thinned(source, SOURCE_SAMPLE)).amax(dim=1)
+        odd_share = max(self.options.odd_share, stray_share(in_source))
+        scores, nearest_class = self._anchor(unit(means), target).max(dim=1)
+        self.expected_strays = torch.tensor(expected_strays(nearest_class, odd_share))
+        self.threshold = torch.tensor(auto_threshold(scores, float(self.expected_strays)))
 
     def forward(self, embedded: Tensor) -> Tensor:
-        neighbours = self._neighbours(unit(unit(embedded) - self.centre))
+        neighbours = self._neighbours(unit(self._on_sphere(embedded) - self.centre))
         return (unit(embedding_bag(neighbours, self.smoothed_bank)) @ self.anchors.T).amax(dim=1)

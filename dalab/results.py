@@ -15,17 +15,18 @@ if TYPE_CHECKING:
     from dalab.run import Run
 
 DIAGNOSTICS = ("unknown_share", "rejected_share", "selection_score", "source_accuracy")
+COLUMNS = (
+    *("source", "target", "setting", "commonness", "method", "backbone", "threshold", "seed"),
+    *metrics.NAMES,
+    *DIAGNOSTICS,
+    "seconds",
+)
 
 
 def row(run: "Run") -> dict[str, Any]:
     """One run as one row."""
-    return (
-        {name: run.config[name] for name in ("source", "target", "setting", "commonness")}
-        | {name: getattr(run.options, name) for name in ("method", "backbone", "threshold", "seed")}
-        | {name: run.metrics[name] for name in metrics.NAMES}
-        | {name: run.diagnostics[name] for name in DIAGNOSTICS}
-        | {"seconds": run.config["seconds"]}
-    )
+    known = run.config | run.config["options"] | run.metrics | run.diagnostics
+    return {name: known.get(name) for name in COLUMNS}
 
 
 def table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

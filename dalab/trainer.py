@@ -60,6 +60,9 @@ class Trainer:
         if options.agreement and isinstance(target, Tensor):
             k = usable_neighbours(NEIGHBOURS, len(target), self.K)
             target_rows = in_pairs(target_rows, other_neighbours(unit(target), k), options.seed)
+        if isinstance(source, Tensor) and isinstance(target, Tensor):
+            # Once, and not in every step as autocast would.
+            source, target = source.to(runtime.dtype), target.to(runtime.dtype)
         return (
             Batches(source, runtime.share(source_rows), runtime.device, options.augment),
             Batches(self.labels, runtime.share(source_rows), runtime.device),
@@ -110,8 +113,7 @@ class Trainer:
             f_s, f_t = (predictor.classify(x, side)[0] for side, x in embedded.items())
             D_prime = fit_domain_similarity(f_s, f_t, self.options)
         predictor.D_prime.load_state_dict(D_prime.state_dict())
-        centred = self.prototypes is not None
-        predictor.familiarity.fit(embedded["source"], self.labels, embedded["target"], centred)
+        predictor.familiarity.fit(embedded["source"], self.labels, embedded["target"])
         source, target = (predictor.read(x, side) for side, x in embedded.items())
 
         # Frozen features are the same for every run, which makes them the better yardstick.

@@ -36,7 +36,8 @@ class Objective(nn.Module):
         z_t = self.model.without_absent(z_t)
         f_s, z_s, y_s, f_t, z_t = map(self.gather, (f_s, z_s.float(), y_s, f_t, z_t.float()))
         E_G = cross_entropy(z_s, y_s, label_smoothing=options.label_smoothing)
-        return {"cross_entropy": E_G} | self.method(Batch(f_s, z_s, y_s, f_t, z_t, progress))
+        batch = Batch(f_s, z_s, y_s, f_t, z_t, progress, self.model.present.float().mean())
+        return {"cross_entropy": E_G} | self.method(batch)
 
 
 @dataclass

@@ -69,5 +69,7 @@ def test_the_student_edition_runs_unsolved(path, tmp_path, monkeypatch):
     assert "SOLUTION" not in Path("student", path.name).read_text("utf-8")
     course.execute(Path("student", path.name), {}, Path("executed.ipynb"))
     cells = read(Path("executed.ipynb"))["cells"]
-    said = [json.dumps(c["outputs"]) for c in cells if "self-check" in c["metadata"].get("tags", [])]
+    said = [
+        json.dumps(c["outputs"]) for c in cells if "self-check" in c["metadata"].get("tags", [])
+    ]
     assert said and all("not solved yet" in text for text in said)

@@ -133,12 +133,11 @@ def draw_rows(
 
 
 def in_pairs(rows: Tensor, neighbours: Tensor, seed: int) -> Tensor:
-    """Batches in which every second row is a neighbour of the one before (or, with none, itself)."""
+    """Batches in which every second row is one of the neighbours of the row before it."""
     paired, firsts = rows.clone(), rows[:, :-1:2]
-    if k := neighbours.shape[1]:
-        which = torch.randint(k, firsts.shape, generator=torch.Generator().manual_seed(seed))
-        firsts = neighbours[firsts, which]
-    paired[:, 1::2] = firsts
+    generator = torch.Generator().manual_seed(seed)
+    which = torch.randint(neighbours.shape[1], firsts.shape, generator=generator)
+    paired[:, 1::2] = neighbours[firsts, which]
     return paired
 
 
