@@ -1,6 +1,7 @@
 """Figures in one style. Each takes a run, a table or tensors, and returns its (first) Axes."""
 
 from dalab.plot.curves import reliability, scores, threshold_sweep, training_curves
+from dalab.plot.diagrams import architecture
 from dalab.plot.distributions import (
     class_shares,
     domain_similarity,
@@ -13,10 +14,12 @@ from dalab.plot.distributions import (
 from dalab.plot.maps import decision_boundary, tsne
 from dalab.plot.matrices import class_correlation, confusion_matrix, matrix
 from dalab.plot.pictures import images
+from dalab.plot.sets import label_sets
 from dalab.plot.style import COLOURS, method_colour
 
 __all__ = [
     "COLOURS",
+    "architecture",
     "class_correlation",
     "class_shares",
     "confusion_matrix",
@@ -27,6 +30,7 @@ __all__ = [
     "familiarity",
     "histogram",
     "images",
+    "label_sets",
     "matrix",
     "method_colour",
     "reliability",
