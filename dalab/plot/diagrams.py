@@ -20,7 +20,7 @@ LOSS = {"facecolor": to_rgba(GREEN, 0.14), "edgecolor": GREEN, "linewidth": 1.4}
 REVERSAL = {"facecolor": to_rgba(RED, 0.12), "edgecolor": RED, "linewidth": 1.4}
 FLOWS: dict[str, Any] = {"color": GREEN, "linestyle": (0, (3, 1.5)), "linewidth": 1.4}
 REVERSED: dict[str, Any] = {"color": RED, "linestyle": (0, (1, 1)), "linewidth": 2.2}
-STOP: dict[str, Any] = {"color": RED, "marker": "X", "markersize": 11, "markeredgecolor": "white"}
+STOP: dict[str, Any] = {"color": RED, "marker": "X", "markersize": 11, "mec": "white", "ls": ""}
 
 
 def _box(
@@ -151,12 +151,13 @@ def architecture(method: str) -> Axes:
     draw, marks = _DIAGRAMS[method]
     figure, ax = plt.subplots()
     draw(ax)
-    key = [("forward", {"color": INK}), ("gradient", FLOWS), *marks]
+    key: list[tuple[str, dict[str, Any]]] = [
+        ("forward", {"color": INK}),
+        ("gradient", FLOWS),
+        *marks,
+    ]
     ax.legend(
-        handles=[
-            Line2D([], [], label=text, **{"linestyle": "-" * (look is not STOP)} | look)
-            for text, look in key
-        ],
+        handles=[Line2D([], [], label=text, **look) for text, look in key],
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         ncols=len(key),
