@@ -121,7 +121,7 @@ SUITES: dict[str, Callable[[], Cases]] = {
 
 
 def as_published(cases: Cases, finetune: bool) -> Cases:
-    """The papers' recipes, with a curve of target accuracy: published figures take its best point."""
+    """The papers' recipes, with a target accuracy curve: published figures take its peak."""
     recipe = {"recipe": "paper", "finetune": finetune, "observations": 20}
     for task, variants in cases:
         papers = {name: v for name, v in variants.items() if name in ("source_only", "mcc", "uan")}

@@ -40,7 +40,7 @@ def provenance() -> dict[str, str]:
 STARTED_FROM = provenance()
 
 
-def record(table: pd.DataFrame, file: Path) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(table.round(4).assign(**STARTED_FROM), file)
+def record(table: pd.DataFrame, file: Path, after: pd.DataFrame | None = None) -> None:
+    """Write a table, `after` any rows that are kept from an earlier command."""
+    write_csv(pd.concat([after, table.round(4).assign(**STARTED_FROM)]), file)
     print(f"Wrote {file.name}")

@@ -10,6 +10,7 @@ from torch import Tensor
 from dalab.config import Options
 
 SAMPLE = 2048
+LEAST_TRAINING = 80  # steps; to a network that has barely begun, most classes seem absent
 
 
 def seem_absent(logits: Tensor, likeness: Tensor | None = None) -> Tensor:
@@ -29,10 +30,12 @@ def still_present(absent: Tensor, options: Options) -> Tensor:
     return ~absent if convincing else torch.ones_like(absent)
 
 
-def steps_to_test(options: Options, repeatedly: bool) -> set[int]:
+def steps_to_test(options: Options, frozen: bool) -> set[int]:
     """Test when the warm-up ends. Later, MCC starves hard classes, and they would seem absent."""
     first = options.warm_up or 0.2
-    shares = (
-        [first + 0.07 * k for k in range(6 if repeatedly else 1)] if options.drop_absent else []
-    )
-    return {max(1, round(share * options.steps)) for share in shares}
+    if not options.drop_absent:
+        return set()
+    if frozen:  # each verdict sharpens the next
+        return {max(1, round((first + 0.07 * k) * options.steps)) for k in range(6)}
+    # Learned features adapt to a verdict, so asking again would drop class after class.
+    return {max(LEAST_TRAINING, round(first * options.steps))}

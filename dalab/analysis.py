@@ -47,7 +47,7 @@ def confused_pairs(run: Run, top: int = 5, examples: int = 8) -> pd.DataFrame:
 
 
 def changes(run: Run, baseline: Run) -> pd.DataFrame:
-    """What adaptation changed: each move from the baseline's answer to the run's, commonest first."""
+    """What adaptation changed: moves from the baseline's answer to the run's, commonest first."""
     moves = pd.DataFrame(
         {"before": baseline.target["prediction"], "after": run.target["prediction"]}
     )
@@ -72,7 +72,7 @@ def check_first(run: Run, baseline: Run | None = None) -> pd.DataFrame:
 
 
 def candidate_classes(run: Run, most: int = 15) -> pd.DataFrame:
-    """The rejected images grouped by likeness: largest `candidate` first, most typical image first."""
+    """The rejected images grouped by likeness: largest group and most typical image first."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
 

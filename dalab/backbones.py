@@ -54,7 +54,7 @@ def _from_timm(name: str, image_size: int | None, pretrained: bool) -> Backbone:
     import timm
 
     config = _timm_config(name)
-    sized = {"img_size": image_size} if config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": image_size} if config.fixed_input_size else {}
     try:
         network = timm.create_model(ALIASES.get(name, name), pretrained, num_classes=0, **sized)
     except OSError as error:

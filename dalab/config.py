@@ -26,7 +26,7 @@ def method_terms(method: str) -> list[str]:
 class Options(BaseModel):
     """The options of one run. Those left out take their values from the recipe.
 
-    The values written here are the `default` recipe's for frozen features; `recipes.py` has the rest.
+    The values here are the `default` recipe's for frozen features; `recipes.py` has the rest.
     """
 
     model_config = ConfigDict(

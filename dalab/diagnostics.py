@@ -13,7 +13,7 @@ NEARLY_ALL = 0.9
 
 
 def domain_gap(source: Tensor, labels: Tensor, target: Tensor) -> float:
-    """The distance between the domains' means, in units of the usual distance between two classes."""
+    """The distance between the domains' means, over the usual distance between two classes."""
     means = class_means(source, labels, int(labels.max()) + 1)
     between_classes = (2 * means.var(dim=0).sum()).sqrt()  # the root mean square over all pairs
     return float(
@@ -22,7 +22,7 @@ def domain_gap(source: Tensor, labels: Tensor, target: Tensor) -> float:
 
 
 def effective_classes(predictions: Tensor) -> float:
-    """exp(entropy) of the predicted classes' shares: K if all are used equally, 1 if only one is."""
+    """exp(entropy) of the predicted classes' shares: K if all are used equally, 1 if one is."""
     return float(entropy(predictions.bincount()[None] / len(predictions)).exp())
 
 

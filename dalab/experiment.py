@@ -64,7 +64,7 @@ def _as_run(plan: Plan, trainer: Trainer) -> Run:
 def _target_accuracy(task: Task, trainer: Trainer) -> torch.Tensor:
     """For a curve only: accuracy on the shared classes, with nothing rejected."""
     labels = torch.from_numpy(task.labels[_target_rows(task)])
-    return (trainer.target_logits().argmax(dim=1) == labels)[labels >= 0].float().mean()
+    return (trainer.logits("target").argmax(dim=1) == labels)[labels >= 0].float().mean()
 
 
 def _carry_out(plan: Plan, folder: Path | None, observer: Observer | None, progress: bool) -> Run:

@@ -1,6 +1,6 @@
 """A frozen backbone's features, computed once for each image and shared by every run.
 
-The cache is keyed by the image's content, so moving a file costs nothing and editing one is noticed.
+The cache is keyed by content, so moving a file costs nothing and editing one is noticed.
 """
 
 import sqlite3

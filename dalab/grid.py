@@ -98,8 +98,8 @@ def expand(grid: dict[str, Any]) -> list[Job]:
     count = len(tasks) * len(methods) * math.prod(map(len, axes.values()))
     if not 0 < count <= MAX_RUNS:
         raise DalabError(
-            f"The grid makes {count:,} runs. It needs tasks and methods, no empty list, and at most "
-            f"{MAX_RUNS:,} runs."
+            f"The grid makes {count:,} runs. It needs tasks and methods, no empty list, and "
+            f"at most {MAX_RUNS:,} runs."
         )
     jobs = []
     for method, values in itertools.product(methods, itertools.product(*axes.values())):

@@ -1,4 +1,4 @@
-"""The lessons' plumbing: checked parameters, shared runs, self-checks and sliders. No ideas live here."""
+"""The lessons' plumbing: checked parameters, shared runs, self-checks and sliders."""
 
 import io
 import warnings
@@ -10,16 +10,19 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 from IPython.display import display
+from torch import Tensor
 
 from dalab import experiment, parameters, results
 from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
 from dalab.data.tasks import Task
 from dalab.errors import DalabError, DalabWarning
+from dalab.inputs import load_inputs
 from dalab.methods import Method
 from dalab.planning import plan
 from dalab.plot.style import STYLE
 from dalab.run import Run
+from dalab.runtime import Runtime
 from dalab.storage import cache_folder, fingerprint
 
 
@@ -52,7 +55,7 @@ def _code_version() -> str:
     return fingerprint([file.read_text("utf-8") for file in files])
 
 
-def train(task: Task, method: Method | str = "mcc", **options: Any) -> Run:
+def train(task: Task, method: Method | str = "mcc", progress: bool = False, **options: Any) -> Run:
     """`dalab.train`, remembered on disk: lessons that need the same run train it only once.
 
     A method that you wrote is always trained afresh. Warnings stay in `run.diagnostics`.
@@ -62,7 +65,7 @@ def train(task: Task, method: Method | str = "mcc", **options: Any) -> Run:
         if isinstance(method, str) and "observer" not in options:
             run_id = plan(task, method, **options).config["id"]
             folder = cache_folder("lessons") / _code_version() / run_id
-        return experiment.train(task, method, out=folder, progress=False, **options)
+        return experiment.train(task, method, out=folder, progress=progress, **options)
 
 
 compare = partial(results.compare, trainer=train)
@@ -73,6 +76,16 @@ def table(runs: dict[str, Iterable[Run]], name: str = "variant") -> pd.DataFrame
     return results.table(
         {name: label} | results.row(r) for label, each in runs.items() for r in each
     )
+
+
+def backbone_features(run: Run) -> tuple[Tensor, Tensor]:
+    """What the run's backbone makes of its source and its target, before any preparation."""
+    task, runtime = run.task, Runtime.like(run.options.device, run.options.precision)
+    if task is None:
+        raise DalabError("A run opened from its folder no longer has the training examples.")
+    x = load_inputs(task.examples.items, task.digests, run.options, run.own_backbone, runtime)
+    features = x if isinstance(x, Tensor) else run.predictor.embed(x, runtime)
+    return features[: len(task.source)], features[len(task.source) :]
 
 
 def other_domains(*domains: str) -> list[str]:

@@ -67,7 +67,7 @@ def mcc_loss(
 ) -> Tensor:
     """The MCC loss of a batch of target logits, B x K.
 
-    `shared` is ours, for mcc+uan: a further weight for each example. The switches are for ablations.
+    `shared` is ours, for mcc+uan: a further weight for each example. The rest are ablations.
     """
     if logits.ndim != 2 or temperature <= 0:
         raise ValueError(

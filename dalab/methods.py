@@ -1,4 +1,4 @@
-"""The methods. Each is a term added to the source cross-entropy, with any networks that it needs."""
+"""The methods. Each is a term added to the source cross-entropy, with any networks it needs."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ class Method(nn.Module):
         return type(self).__name__
 
     def setup(self, options: Options, n_classes: int) -> None:
-        """Called before training. Networks made here read features of width `options.bottleneck`."""
+        """Called before training. Make networks here; features are `options.bottleneck` wide."""
 
     def loss(self, batch: Batch) -> Tensor | Terms:
         """The term to minimise, or several by name. Each gets a column in the run's history."""
@@ -45,7 +45,10 @@ class Method(nn.Module):
 
     def forward(self, batch: Batch) -> Terms:
         loss = self.loss(batch)
-        return loss if isinstance(loss, dict) else {self.name: loss}
+        terms = loss if isinstance(loss, dict) else {self.name: loss}
+        if not all(isinstance(term, Tensor) and term.ndim == 0 for term in terms.values()):
+            raise DalabError(f"{self.name}.loss must return one number, as a tensor: take a mean.")
+        return terms
 
     def __add__(self, other: "Method | str") -> "Method":
         return Sum([self, as_method(other)])
@@ -101,7 +104,8 @@ class DANN(Method):
             batch.progress / self.options.lam_ramp
         )
         features = torch.cat([batch.source_features, batch.target_features])
-        return losses.domain_loss(*self.D(reverse_gradient(features, strength)).chunk(2), w_s, w_t)
+        source_score, target_score = self.D(reverse_gradient(features, strength)).chunk(2)
+        return losses.domain_loss(source_score, target_score, w_s, w_t)
 
     def loss(self, batch: Batch) -> Tensor | Terms:
         return self.alignment(batch)

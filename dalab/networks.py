@@ -33,7 +33,11 @@ class Model(nn.Module):
         super().__init__()
         cosine, d = options.head == "cosine", options.bottleneck
         linear = nn.Linear(width, d, bias=not cosine)
-        ending = {"batchnorm": [nn.BatchNorm1d(d), nn.ReLU()], "cosine": [OnSphere()], "linear": []}
+        ending: dict[str, list[nn.Module]] = {
+            "batchnorm": [nn.BatchNorm1d(d), nn.ReLU()],
+            "cosine": [OnSphere()],
+            "linear": [],
+        }
         self.backbone = backbone
         self.bottleneck = nn.Sequential(nn.Dropout(options.dropout), linear, *ending[options.head])
         self.G = CosineClassifier(d, n_classes, bias=False) if cosine else nn.Linear(d, n_classes)

@@ -1,4 +1,4 @@
-"""A notebook's parameters, checked. papermill only warns of a misspelt one, and passes "false" as text."""
+"""Check parameters. papermill only warns of a misspelt one, and "false" stays text."""
 
 import ast
 from collections.abc import Mapping

@@ -40,10 +40,9 @@ class Plan:
         data = (task.digests, task.examples.paths, task.examples.labels, len(task.source))
         choices = options.model_dump(exclude={"device"})  # a sweep may resume on another GPU
         libraries = {name: version(name) for name in ("torch", "timm", "numpy", "pillow")}
+        code = (__version__, _own_code(self.method))
         return {
-            "id": fingerprint(
-                data, choices, backbone, _own_code(self.method), self.runtime.world_size
-            ),
+            "id": fingerprint(data, choices, backbone, code, self.runtime.world_size),
             "source": task.source.name,
             "target": task.target.name,
             "setting": task.setting,

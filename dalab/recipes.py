@@ -75,7 +75,8 @@ def default_threshold(method: str, recipe: str | None) -> str | float:
 
 def with_recipe(options: Options, regime: Regime, n_classes: int) -> Options:
     """Fill in what the user left out."""
-    recipe = DEFAULT[regime] | {"threshold": default_threshold(options.method, options.recipe)}
+    recipe = DEFAULT[regime].copy()
+    recipe["threshold"] = default_threshold(options.method, options.recipe)
     if regime == "frozen":
         # A batch has to reach every class for MCC to see their confusion, and G needs room for all.
         size = min(2 ** math.ceil(math.log2(n_classes)), 1024)

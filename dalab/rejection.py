@@ -4,6 +4,7 @@ It reads the backbone's outputs, not the classifier's. Training makes a classifi
 unknown images too, but leaves them far from every source class.
 """
 
+import inspect
 import math
 
 import torch
@@ -16,6 +17,7 @@ from dalab.preparation import signed_root
 
 BANK_SIZE = 4096
 SOURCE_SAMPLE = 1024
+UNCLAIMED = 0.2  # of a typical class's examples
 UNKNOWNS_PER_STRAY = 8  # for each image that is plainly like no class, more are less plainly so
 
 
@@ -57,11 +59,12 @@ class Familiarity(nn.Module):
     anchors: Tensor  # a row for each class
     expected_strays: Tensor
     threshold: Tensor
+    unclaimed: Tensor  # the classes that hardly any familiar example is nearest to
 
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
-        for name in ("centre", "bank", "smoothed_bank", "anchors", "expected_strays", "threshold"):
+        for name in inspect.get_annotations(Familiarity):
             self.register_buffer(name, torch.empty(0))
 
     def _on_sphere(self, x: Tensor) -> Tensor:
@@ -95,6 +98,8 @@ class Familiarity(nn.Module):
         scores, nearest_class = self._anchor(unit(means), target).max(dim=1)
         self.expected_strays = torch.tensor(expected_strays(nearest_class, odd_share))
         self.threshold = torch.tensor(auto_threshold(scores, float(self.expected_strays)))
+        claims = nearest_class[scores >= self.threshold].bincount(minlength=len(means))
+        self.unclaimed = claims < UNCLAIMED * claims.square().sum() / claims.sum()
 
     def forward(self, embedded: Tensor) -> Tensor:
         neighbours = self._neighbours(unit(self._on_sphere(embedded) - self.centre))

@@ -1,4 +1,4 @@
-"""Many runs as one tidy table. `compare`, sweeps and the recorded results all make their rows here."""
+"""Many runs as one tidy table. `compare`, sweeps and the benchmarks make their rows here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,12 @@ def fair_options(name: str, among: Sequence[str], options: Mapping[str, Any]) ->
     if name == "source_only" and rejecting:
         return {"threshold": rejecting[0]} | dict(options)
     return dict(options)
+
+
+def baseline_options(run: "Run") -> dict[str, Any]:
+    """The options that give source-only the same network, schedule and threshold as a run."""
+    ours = {"agreement": 0.0, "drop_absent": False}  # these belong to mcc
+    return run.options.model_dump(exclude={"method"}) | ours
 
 
 def compare(

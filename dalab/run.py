@@ -111,7 +111,7 @@ class Run:
         return pd.Index(self.classes, dtype=object).get_indexer(names.astype(object))
 
     def evaluate(self, rejected: Any = None) -> dict[str, Any]:
-        """The metrics, if these target examples were the ones rejected: `run.target.weight < w0`."""
+        """The metrics if these were the rejected examples, such as `run.target.weight < w0`."""
         target = self.target if rejected is None else self.target.assign(rejected=rejected)
 
         def score(rows: pd.DataFrame) -> dict[str, Any]:
@@ -151,7 +151,7 @@ class Run:
         return tabulate(examples, readout, self.classes)
 
     def predict(self, images: Any, progress: bool = True) -> pd.DataFrame:
-        """Label new target examples: a file, a folder, a list file, several of those, or an array."""
+        """Label new target examples: files, folders, list files, or an array."""
         return _as_predictions(self.analyse(images, progress))
 
     def save(self, folder: str | os.PathLike[str]) -> Path:

@@ -60,7 +60,7 @@ def run_job(job: Job, out: Path | None) -> Row:
 def _run_share(
     jobs: Sequence[Job], out: Path, worker: int | None = None, workers: int = 1
 ) -> list[Row]:
-    """Some of the jobs, in a process of their own, with a share of this machine's GPUs and cores."""
+    """Some of the jobs, in their own process, with a share of this machine's GPUs and cores."""
     if worker is not None:
         torch.set_num_threads(max(1, torch.get_num_threads() // workers))
         if torch.cuda.is_available():

@@ -71,8 +71,7 @@ class Trainer:
 
     def steps(self) -> Iterator[int]:
         """The loop, with our test for absent classes between its steps."""
-        # Learned features adapt to a verdict, so asking again would drop class after class.
-        tests = absence.steps_to_test(self.options, repeatedly=self.prototypes is not None)
+        tests = absence.steps_to_test(self.options, frozen=self.prototypes is not None)
         for step in training.steps(self.state, *self._batches(), self.runtime):
             if step in tests:
                 absent = self.runtime.from_leader(self._seem_absent)
@@ -85,25 +84,23 @@ class Trainer:
         """A copy of the model as it stands, so that looking at it changes nothing."""
         return Predictor(copy.deepcopy(self.state.objective.model), self.preparation, self.options)
 
-    def target_logits(self, most: int | None = None) -> Tensor:
-        target, predictor = self.inputs["target"], self._predictor()
-        rows = thinned(torch.arange(len(target)), most or len(target))
-        sample = target[rows] if isinstance(target, Tensor) else target.take(rows)
-        return predictor.classify(predictor.embed(sample, self.runtime), "target")[1]
+    def logits(self, side: str, most: int | None = None) -> Tensor:
+        """The model's logits as it stands, on all of one side or on an even sample of it."""
+        inputs, predictor = self.inputs[side], self._predictor()
+        rows = thinned(torch.arange(len(inputs)), most or len(inputs))
+        sample = inputs[rows] if isinstance(inputs, Tensor) else inputs.take(rows)
+        return predictor.classify(predictor.embed(sample, self.runtime), side)[1]
 
-    def _seem_absent(self, logits: Tensor | None = None) -> Tensor:
-        logits = (
-            self.target_logits(absence.SAMPLE)
-            if logits is None
-            else thinned(logits, absence.SAMPLE)
-        )
-        target = self.inputs["target"]
-        if self.prototypes is None or not isinstance(target, Tensor):
-            return absence.seem_absent(logits)
-        return absence.seem_absent(logits, thinned(target, absence.SAMPLE) @ self.prototypes.T)
+    def _seem_absent(self) -> Tensor:
+        logits, target = self.logits("target", absence.SAMPLE), self.inputs["target"]
+        if self.prototypes is not None and isinstance(target, Tensor):
+            return absence.seem_absent(logits, thinned(target, absence.SAMPLE) @ self.prototypes.T)
+        # A class that fails the test on the source too is not absent: it is not learned yet.
+        not_learned = absence.seem_absent(self.logits("source", absence.SAMPLE))
+        return absence.seem_absent(logits) & ~not_learned
 
     def finish(self) -> tuple[Predictor, dict[str, Tensor], dict[str, Tensor], dict[str, Any]]:
-        """The predictor as it stands, its readout of the source and of the target, and diagnostics."""
+        """The predictor as it stands, its readouts of source and target, and the diagnostics."""
         predictor, method = self._predictor(), self.state.objective.method
         embedded = {side: predictor.embed(x, self.runtime) for side, x in self.inputs.items()}
         self.runtime.seed(self.options.seed)
@@ -120,10 +117,11 @@ class Trainer:
         x_s, x_t = (x if isinstance(x, Tensor) else embedded[side] for side, x in self.raw.items())
         right = (source["logits"].argmax(dim=1) == self.labels)[self.held_out].float()
         unfamiliar = target["familiarity"] < predictor.familiarity.threshold
+        absent = ~predictor.model.present | predictor.familiarity.unclaimed
         found = {
             "domain_gap": diagnostics.domain_gap(x_s, self.labels, x_t),
             "unknown_share": float(unfamiliar.float().mean()),
-            "absent_classes": self._seem_absent(target["logits"]).nonzero()[:, 0].tolist(),
+            "absent_classes": absent.nonzero()[:, 0].tolist(),
             "source_accuracy": float(right.mean()) if len(right) else None,
         } | diagnostics.of_predictions(x_t, target["logits"], target["rejected"])
         return predictor, source, target, found

@@ -101,7 +101,7 @@ def steps(
         x_s, y_s, x_t = source[step], labels[step], target[step]
         with runtime.autocast():
             terms = objective(x_s, y_s, x_t, progress[step].clone())
-        loss = sum(terms.values())
+        loss = torch.stack(list(terms.values())).sum()
         runtime.descend(loss, state.optimizer)
 
         for name, value in (terms | {"loss": loss}).items():

@@ -5,7 +5,6 @@ Usage: python scripts/refresh_notebooks.py [NOTEBOOK ...]
 
 import base64
 import io
-import os
 import sys
 import tempfile
 import time
@@ -35,6 +34,8 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if "outputs" in cell:  # a finished progress bar leaves an empty output
+            cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):
             data.pop("application/vnd.jupyter.widget-view+json", None)  # its static twin stays
             if "image/png" in data:
@@ -52,7 +53,6 @@ def refresh(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["TQDM_DISABLE"] = "1"
     try:
         for notebook_path in [course.find(name) for name in sys.argv[1:]] or course.notebooks():
             refresh(notebook_path.resolve())

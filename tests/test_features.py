@@ -54,8 +54,8 @@ def test_other_weights_or_another_size_are_another_cache(folders, decoded):
 
 
 def cached(cache):
-    with suppress(sqlite3.OperationalError, StopIteration):
-        with closing(sqlite3.connect(next(cache.glob("features/*.sqlite")))) as database:
+    for file in cache.glob("features/*.sqlite"):
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(file)) as database:
             return database.execute("SELECT count(*) FROM features").fetchone()[0]
     return 0
 

@@ -1,6 +1,3 @@
-import os
-import sys
-
 import pandas as pd
 import pytest
 
@@ -55,9 +52,6 @@ def test_the_slurm_path_through_submitits_local_executor(tmp_path, monkeypatch):
         submitit,
         "AutoExecutor",
         lambda folder, cluster: asked.append(cluster) or auto(folder, "local"),
-    )
-    monkeypatch.setenv(
-        "PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     )
     table = sweep(
         tmp_path,

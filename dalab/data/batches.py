@@ -18,7 +18,7 @@ DECODE_CHUNK = 256
 
 
 def stored_side(side: int) -> int:
-    """Photographs are kept at 256 pixels and cropped to 224. Tiny images have no margin to spare."""
+    """Photographs are kept at 256 pixels and cropped to 224. Tiny images have no margin."""
     return round(side / 0.875) if side > 64 else side
 
 

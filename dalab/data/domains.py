@@ -154,4 +154,4 @@ def load_domain(spelling: Spelling) -> Domain:
             f"A domain is a name or a path, not {spelling!r}. If papermill has turned a folder's "
             "name into a number, pass it with -r instead of -p."
         )
-    return Domain.pool([_load_one(name) for name in map(os.fspath, names)])
+    return Domain.pool([_load_one(str(name)) for name in names])

@@ -91,7 +91,7 @@ def _csv_rows(file: Path, text: str) -> Iterator[tuple[str, str]]:
     if named != ["path"] and (named.count("path"), named.count("label")) != (1, 1):
         raise DalabError(
             f"{file}: the first row must name the columns 'path' and 'label', once each (or 'path' "
-            f"alone, for unlabelled images), but it holds {listing(map(repr, header)) or 'nothing'}."
+            f"alone, with no labels), but it holds {listing(map(repr, header)) or 'nothing'}."
         )
     for cells in rows:
         row = dict(zip(header, cells, strict=False))

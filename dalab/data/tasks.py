@@ -107,7 +107,7 @@ class Task:
     def from_arrays(
         cls, source_x: Any, source_y: Any, target_x: Any, target_y: Any = None
     ) -> "Task":
-        """A task from arrays or tensors: N x D features, or N images. Labels are names or numbers."""
+        """A task from arrays or tensors: N x D features or N images, and names or numbers."""
         return cls(
             from_array("source", source_x, source_y), from_array("target", target_x, target_y)
         )

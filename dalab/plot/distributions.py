@@ -1,4 +1,4 @@
-"""Histograms of a score by group, MCC's weights, and how the predictions spread over the classes."""
+"""Histograms of a score by group, MCC's weights, and how predictions spread over classes."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,7 +15,7 @@ from dalab.run import Run
 
 @styled
 def histogram(rows: pd.DataFrame, column: str, label: str = "", ax: Axes | None = None) -> Axes:
-    """One column of `run.outputs`, by group. Each group's bars add to 100%, and a ▼ marks its mean."""
+    """One column of `run.outputs`, by group. A group's bars add to 100%; ▼ marks its mean."""
     ax = axes(ax, (6, 3.6))
     bins = np.histogram_bin_edges(rows[column], bins=30)
     for group in (group for group in COLOURS if (rows["group"] == group).any()):

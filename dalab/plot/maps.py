@@ -56,7 +56,8 @@ def _by_class(points: pd.DataFrame, ax: Axes) -> None:
     for name in source["label"].value_counts().index[:MOST_NAMES]:
         box = {"facecolor": "white", "alpha": 0.65, "edgecolor": "none", "pad": 0.5}
         ax.text(
-            *centres.loc[name],
+            centres.loc[name, "x"],
+            centres.loc[name, "y"],
             plain(name, 12),
             size=10 if len(centres) <= 12 else 6,
             ha="center",
@@ -126,7 +127,8 @@ def decision_boundary(run: Run, ax: Axes | None = None) -> Axes:
     for (side, label), rows in run.outputs.fillna({"label": "?"}).groupby(["side", "label"]):
         marker = "ox+sd"[run.classes.index(label) % 5] if label in run.classes else "."
         ax.scatter(
-            *points[rows.index].T,
+            points[rows.index, 0],
+            points[rows.index, 1],
             s=10,
             c=COLOURS[str(side)],
             marker=marker,

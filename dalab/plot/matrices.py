@@ -55,7 +55,7 @@ def matrix(
 
 
 def _most_confused(confusion: np.ndarray) -> tuple[np.ndarray, str]:
-    """The classes in the largest off-diagonal entries, and a note for the title if some are left out."""
+    """The classes in the largest off-diagonal entries, and a note if some are left out."""
     K = len(confusion)
     if K <= MOST_CLASSES:
         return np.arange(K), ""

@@ -36,9 +36,9 @@ def images(
         if not rows:
             ax.text(0, 0.5, "(none)", color=GREY)
         texts = [
-            "\n".join(plain(line, 14) for line in str(caption(row)).split("\n")) for row in rows
+            "\n".join(plain(line, 13) for line in str(caption(row)).split("\n")) for row in rows
         ]
-        ax.set_xticks([place + 0.47 for place in range(len(rows))], texts, size=7.5)
+        ax.set_xticks([place + 0.47 for place in range(len(rows))], texts, size=7)
         ax.set(xlim=(0, most), ylim=(0, 0.94), yticks=[], aspect="equal", frame_on=False)
         ax.tick_params(length=0)
         ax.set_title(plain(title, 90), loc="left")

@@ -23,7 +23,7 @@ BLUE, ORANGE, GREEN, RED, SKY, PINK = (
 )
 GREY, INK = "#8C8C8C", "#222222"
 
-# The source is blue and the target orange, everywhere. Their private classes are the neighbouring hues.
+# The source is blue and the target orange, everywhere. Private classes take neighbouring hues.
 COLOURS = {
     "source-private": SKY,
     "source-shared": BLUE,
@@ -65,6 +65,8 @@ def styled(draw: Callable[P, Axes]) -> Callable[P, Axes]:
 
     @wraps(draw)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Axes:
+        # Start the backend first. Jupyter's turns on interactive mode, which leaving would undo.
+        plt.draw_if_interactive()
         with plt.rc_context(STYLE):
             return draw(*args, **kwargs)
 

@@ -1,0 +1,145 @@
+"""One side of one speed comparison. `speed.py` runs each in a process of its own."""
+
+import json
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import islice, permutations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+import dalab
+from dalab.data.images import read_image
+from dalab.experiment import make_trainer
+from dalab.inputs import load_inputs
+from dalab.planning import plan
+from dalab.recipes import PLAIN
+from dalab.runtime import reusing_memory
+
+Figures = dict[str, float]
+
+GPU = torch.cuda.is_available()
+DOMAINS = ["office31/amazon", "office31/dslr", "office31/webcam"]
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    result = work()
+    if GPU:
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - began
+
+
+def peak_gigabytes() -> float:
+    if GPU:
+        return torch.cuda.max_memory_reserved() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e9 if sys.platform == "darwin" else 1e6
+    )
+
+
+def finetune(side: str, method: str) -> Figures:
+    """Seconds for one step of the paper's recipe, with its share of decoding the images."""
+    warm_up, count, decoding = (20, 200, 0.0) if GPU else (1, 2, 0.0)
+    steps: Iterator[Any]
+    if side == "reference":
+        import baselines
+
+        steps = baselines.finetuning_steps(method)
+    else:
+        planned = plan(
+            dalab.load_task(DOMAINS[0], DOMAINS[2]), method, recipe="paper", finetune=True
+        )
+        trainer, start_up = timed(lambda: make_trainer(planned))
+        steps, decoding = trainer.steps(), start_up / planned.options.steps
+    with reusing_memory() if side == "dalab" and not GPU else nullcontext():  # as dalab.train does
+        _, first = timed(lambda: list(islice(steps, warm_up)))
+        _, seconds = timed(lambda: list(islice(steps, count)))
+    return {
+        "seconds": seconds / count + decoding,
+        "gigabytes": peak_gigabytes(),
+        "warm_up_seconds": first,
+    }
+
+
+def features_of(task: dalab.Task) -> tuple[torch.Tensor, ...]:
+    planned = plan(task, "mcc")
+    x = load_inputs(task.examples.items, task.digests, planned.options, None, planned.runtime)
+    return x.split([len(task.source), len(task.target)])
+
+
+def cached_mcc(side: str) -> Figures:
+    """From amazon's and webcam's features to predictions: 440 steps of 128 + 128, three seeds."""
+    import baselines
+
+    task = dalab.load_task(DOMAINS[0], DOMAINS[2])
+    (x_s, x_t), labels = features_of(task), torch.tensor(task.labels)
+    y_s, y_t = labels.split([len(x_s), len(x_t)])
+    same = PLAIN | {"head": "batchnorm", "prepare": "none", "dropout": 0, "balanced": False}
+    same |= {"temperature": 2.5, "mu": 1, "lr": 0.01, "lr_decay": 0, "joint_forward": False}
+
+    def predictions(seed: int, epochs: int = 20) -> np.ndarray:
+        if side == "skada":
+            said, steps = baselines.skada_mcc(x_s, y_s, x_t, epochs, 128, 0.01, seed)
+            assert steps == 22 * epochs
+            return said
+        arrays = dalab.Task.from_arrays(x_s, y_s, x_t)
+        run = dalab.train(arrays, "mcc", steps=22 * epochs, seed=seed, progress=False, **same)
+        return run.logits("target").argmax(dim=1).numpy()
+
+    predictions(0, epochs=1)  # both sides' first call pays for imports
+    said, seconds = timed(lambda: np.stack([predictions(seed) for seed in range(3)]))
+    return {"seconds": seconds / 3, "accuracy": float((said == y_t.numpy()).mean())}
+
+
+def extraction(side: str) -> Figures:
+    """Seconds for the features of dslr and webcam, and a linear probe's accuracy between them."""
+    import baselines
+    from sklearn.linear_model import LogisticRegression
+
+    if side == "timm":
+        x, seconds = timed(lambda: [baselines.timm_features(name) for name in ("dslr", "webcam")])
+    else:
+        x, seconds = timed(lambda: features_of(dalab.load_task(DOMAINS[1], DOMAINS[2])))
+    y = np.split(dalab.load_task(DOMAINS[1], DOMAINS[2]).labels, [len(x[0])])
+    probes = [
+        LogisticRegression(max_iter=500).fit(x[a], y[a]).score(x[b], y[b])
+        for a, b in ((0, 1), (1, 0))
+    ]
+    return {"seconds": seconds, "accuracy": float(np.mean(probes))}
+
+
+def six_tasks() -> Figures:
+    """Source-only and MCC on every task. `speed.py` times the whole process."""
+    tasks = (dalab.load_task(*pair) for pair in permutations(DOMAINS, 2))
+    runs = [dalab.compare(task, ["source_only", "mcc"], [0], progress=False) for task in tasks]
+    return {"accuracy": float(np.mean([table["accuracy"][1] for table in runs]))}
+
+
+def phone_photographs(side: str) -> Figures:
+    """Seconds to bring one 12-megapixel JPEG, of about 3 MB, down to 256 pixels."""
+    from sklearn.datasets import load_sample_images
+
+    def full(file: Path) -> np.ndarray:
+        return np.asarray(Image.open(file).resize((256, 256), Image.Resampling.BILINEAR))
+
+    scene = Image.fromarray(load_sample_images().images[0]).resize((4032, 3024))
+    grain = np.random.default_rng(0).normal(0, 4, (3024, 4032, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "photograph.jpg")
+        Image.fromarray((scene + grain).clip(0, 255).astype(np.uint8)).save(file, quality=90)
+        _, seconds = timed(
+            lambda: [full(file) if side == "full" else read_image(file, 256) for _ in range(10)]
+        )
+    return {"seconds": seconds / 10}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
