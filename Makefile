@@ -29,9 +29,12 @@ notebooks: .venv/.installed-dev  # refresh the outputs that are committed with t
 
 results: .venv/.installed-dev  # regenerate the recorded accuracy tables
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python scripts/fill_tables.py
 
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python scripts/fill_tables.py
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python scripts/gpu_check.py

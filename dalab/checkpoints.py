@@ -32,6 +32,10 @@ class Checkpoints:
         self.path, self.state, self.runtime = path, state, runtime
         self.due = time.monotonic() + INTERVAL
 
+    def _momenta(self) -> dict[str, Tensor]:
+        kept, parameters = self.state.optimizer.state, self.state.objective.named_parameters()
+        return {f"momentum.{name}": kept[p]["momentum_buffer"] for name, p in parameters}
+
     def save_if_due(self) -> None:
         began, state = time.monotonic(), self.state
         if began < self.due or self.runtime.rank != 0:
@@ -39,9 +43,7 @@ class Checkpoints:
         state.check_finite()
         tensors = state.objective.state_dict(prefix="weights.") | {"step": torch.tensor(state.step)}
         tensors |= {f"history.{name}": values for name, values in state.history.items()}
-        for name, parameter in state.objective.named_parameters():
-            momentum = state.optimizer.state.get(parameter, {}).get("momentum_buffer")
-            tensors |= {} if momentum is None else {f"momentum.{name}": momentum}
+        tensors |= self._momenta()
         for name, value in self.runtime.scaler.state_dict().items():
             tensors[f"scaler.{name}"] = torch.tensor(value)
         save_tensors(tensors, self.path)
@@ -55,11 +57,8 @@ class Checkpoints:
         state.objective.load_state_dict(under("weights.", tensors))
         state.step = int(tensors["step"])
         state.history = {name: t.clone() for name, t in under("history.", tensors).items()}
-        for name, momentum in under("momentum.", tensors).items():
-            parameter = state.objective.get_parameter(name)
-            # The fused optimiser needs the buffer laid out in memory just as its parameter is.
-            buffer = torch.empty_like(parameter).copy_(momentum)
-            state.optimizer.state[parameter]["momentum_buffer"] = buffer
+        for name, momentum in self._momenta().items():
+            momentum.copy_(tensors[name])
         self.runtime.scaler.load_state_dict(
             {n: t.item() for n, t in under("scaler.", tensors).items()}
         )

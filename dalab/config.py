@@ -55,7 +55,7 @@ class Options(BaseModel):
     lr: float = Field(0.05, gt=0)
     """the initial learning rate of Nesterov SGD; a pretrained backbone gets a tenth"""
     lr_decay: float = Field(10.0, ge=0)
-    """the rate is lr (1 + lr_decay p)^-0.75 as the progress p goes from 0 to 1"""
+    """the rate is lr (1 + lr_decay t)^-0.75 as the progress t goes from 0 to 1"""
     weight_decay: float = Field(1e-3, ge=0)
     """L2 penalty on all weights"""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
@@ -89,7 +89,7 @@ class Options(BaseModel):
     centre_domains: bool = True
     """sphere: give the target a centre of its own"""
     whiten: bool = True
-    """sphere: shrink the directions in which target neighbours differ"""
+    """shrink directions that vary within a class: in sphere, or else for threshold auto only"""
 
     temperature: float = Field(1.0, gt=0)
     """MCC's T"""

@@ -122,7 +122,7 @@ def domain_loss(
 
 
 def reversal_strength(progress: Tensor) -> Tensor:
-    """2 / (1 + exp(−10 p)) − 1: from 0 to nearly 1 as the progress p goes from 0 to 1."""
+    """2 / (1 + exp(−10 t)) − 1: from 0 to nearly 1 as the progress t goes from 0 to 1."""
     return 2 / (1 + torch.exp(-10 * progress)) - 1
 
 

@@ -17,6 +17,7 @@ from dalab.preparation import signed_root
 
 BANK_SIZE = 4096
 SOURCE_SAMPLE = 1024
+ONE_CLASS = 0.9
 UNCLAIMED = 0.2  # of a typical class's examples
 UNKNOWNS_PER_STRAY = 8  # for each image that is plainly like no class, more are less plainly so
 
@@ -50,10 +51,19 @@ def auto_threshold(scores: Tensor, expected: float) -> float:
     return min(two_means_cut(scores), float(scores.quantile(min(1, UNKNOWNS_PER_STRAY * excess))))
 
 
+def within_class_nuisance(x: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    """Rows N such that x − x Nᵀ N shrinks the directions in which classmates differ most."""
+    differences = thinned(x - class_means(x, labels, n_classes)[labels], SOURCE_SAMPLE)
+    _, spread, directions = torch.svd_lowrank(differences, min(32, *differences.shape), niter=4)
+    kept = (1 + 0.3 * (spread / spread[-1].clamp(min=spread[0] / 10 + 1e-6)) ** 2).rsqrt()
+    return (directions * (1 - kept).sqrt()).T
+
+
 class Familiarity(nn.Module):
     """How much a target example, averaged with its neighbours, looks like some source class."""
 
     centre: Tensor
+    nuisance: Tensor  # directions to shrink, as rows
     bank: Tensor  # target examples, among which neighbours are found
     smoothed_bank: Tensor
     anchors: Tensor  # a row for each class
@@ -70,6 +80,10 @@ class Familiarity(nn.Module):
     def _on_sphere(self, x: Tensor) -> Tensor:
         return x if self.options.prepare == "sphere" else unit(signed_root(x))
 
+    def _view(self, x: Tensor, centre: Tensor) -> Tensor:
+        x = x - centre
+        return unit(x - x @ self.nuisance.T @ self.nuisance)
+
     def _neighbours(self, x: Tensor) -> Tensor:
         n = len(self.bank)
         return nearest(x, self.bank, 1 + min(n // 32, max(5, round(n**0.5 / 4))))
@@ -77,7 +91,7 @@ class Familiarity(nn.Module):
     def _anchor(self, prototypes: Tensor, domain: Tensor) -> Tensor:
         """Fit the score to one domain, and return its examples' likeness to each class."""
         self.centre = domain.mean(dim=0)
-        self.bank = unit(domain - self.centre)
+        self.bank = self._view(domain, self.centre)
         # Two rounds of averaging: an odd view of a known object is pulled back among its kind.
         neighbours = self._neighbours(self.bank)
         self.smoothed_bank = unit(embedding_bag(neighbours, self.bank))
@@ -89,18 +103,25 @@ class Familiarity(nn.Module):
         self.anchors = look_alikes * (look_alikes * prototypes).sum(dim=1, keepdim=True)
         return x @ self.anchors.T
 
-    def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> None:
+    def fit(self, source: Tensor, labels: Tensor, target: Tensor, predictions: Tensor) -> None:
         source, target = self._on_sphere(source), self._on_sphere(thinned(target, BANK_SIZE))
-        means = class_means(unit(source - source.mean(dim=0)), labels, int(labels.max()) + 1)
+        K, centre = int(labels.max()) + 1, source.mean(dim=0)
+        self.nuisance = torch.zeros(1, len(centre))
+        if self.options.whiten and self.options.prepare != "sphere":  # which has whitened already
+            self.nuisance = within_class_nuisance(unit(source - centre), labels, K)
+        means = class_means(self._view(source, centre), labels, K)
         # The source has no unknown classes, so its strays show how far this score can be trusted.
         in_source = self._anchor(unit(means), thinned(source, SOURCE_SAMPLE)).amax(dim=1)
         odd_share = max(self.options.odd_share, stray_share(in_source))
         scores, nearest_class = self._anchor(unit(means), target).max(dim=1)
         self.expected_strays = torch.tensor(expected_strays(nearest_class, odd_share))
         self.threshold = torch.tensor(auto_threshold(scores, float(self.expected_strays)))
+        if predictions.bincount().max() > ONE_CLASS * len(predictions):
+            # Centring a target of one class leaves only noise, which is evidence of nothing.
+            self.threshold, nearest_class = torch.tensor(-math.inf), thinned(predictions, BANK_SIZE)
         claims = nearest_class[scores >= self.threshold].bincount(minlength=len(means))
         self.unclaimed = claims < UNCLAIMED * claims.square().sum() / claims.sum()
 
     def forward(self, embedded: Tensor) -> Tensor:
-        neighbours = self._neighbours(unit(self._on_sphere(embedded) - self.centre))
+        neighbours = self._neighbours(self._view(self._on_sphere(embedded), self.centre))
         return (unit(embedding_bag(neighbours, self.smoothed_bank)) @ self.anchors.T).amax(dim=1)

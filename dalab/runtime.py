@@ -7,12 +7,14 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dalab.errors import DalabError
 from dalab.networks import ScaleGradient
@@ -76,6 +78,15 @@ def reusing_memory() -> Iterator[None]:
         }.items():
             libc.mallopt(parameter, value)
         libc.malloc_trim(0)
+
+
+def recompute_first_stage(network: nn.Module) -> None:
+    """Trade a little time for memory in a ResNet, whose first stage holds the most activations.
+
+    Its blocks run again in the backward pass, so their BatchNorm averages move twice a step.
+    """
+    for block in getattr(network, "layer1", ()):
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 @contextmanager
@@ -144,9 +155,7 @@ class Runtime:
     def accelerate(self, module: nn.Module, compile: bool) -> Callable[..., Any]:
         """The module as the loop calls it: shared among the processes, and perhaps compiled."""
         if self.world_size > 1:
-            module = nn.parallel.DistributedDataParallel(
-                module, broadcast_buffers=False, find_unused_parameters=True
-            )
+            module = nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # every step has the same shapes
         graphs = self.device.type == "cuda" and self.world_size == 1
@@ -154,9 +163,14 @@ class Runtime:
         return torch.compile(module, mode=mode, dynamic=False) if compile else module
 
     def sgd(self, groups: list[dict[str, Any]], weight_decay: float) -> torch.optim.SGD:
-        return torch.optim.SGD(
+        optimizer = torch.optim.SGD(
             groups, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True
         )
+        # The fused kernel would leave these uninitialised if float16 overflowed in the first step.
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
 
     def descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
         """One step down the gradient."""

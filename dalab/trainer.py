@@ -18,6 +18,7 @@ from dalab.methods import UAN, set_up
 from dalab.planning import Plan
 from dalab.predictor import Predictor, build_model, fit_domain_similarity
 from dalab.preparation import Preparation
+from dalab.runtime import recompute_first_stage
 
 NEIGHBOURS = 3  # each target example is paired with one of this many, for the agreement term
 
@@ -37,6 +38,8 @@ class Trainer:
         model = build_model(self.options, self.width, self.K, plan.own)
         if self.options.head == "cosine" and self.prototypes is not None:
             model.start_from(self.prototypes)
+        if plan.regime == "pretrained" and self.runtime.device.type == "cpu":
+            recompute_first_stage(model.backbone.get_submodule("network"))
         set_up(plan.method, self.options, self.K)
         self.state = training.start(model, plan.method, plan.regime == "pretrained", self.runtime)
 
@@ -103,14 +106,17 @@ class Trainer:
         """The predictor as it stands, its readouts of source and target, and the diagnostics."""
         predictor, method = self._predictor(), self.state.objective.method
         embedded = {side: predictor.embed(x, self.runtime) for side, x in self.inputs.items()}
+        f_t, z_t = predictor.classify(embedded["target"], "target")
         self.runtime.seed(self.options.seed)
         if uan := next((part for part in method.modules() if isinstance(part, UAN)), None):
             D_prime = uan.D_prime
         else:
-            f_s, f_t = (predictor.classify(x, side)[0] for side, x in embedded.items())
+            f_s, _ = predictor.classify(embedded["source"], "source")
             D_prime = fit_domain_similarity(f_s, f_t, self.options)
         predictor.D_prime.load_state_dict(D_prime.state_dict())
-        predictor.familiarity.fit(embedded["source"], self.labels, embedded["target"])
+        predictor.familiarity.fit(
+            embedded["source"], self.labels, embedded["target"], z_t.argmax(1)
+        )
         source, target = (predictor.read(x, side) for side, x in embedded.items())
 
         # Frozen features are the same for every run, which makes them the better yardstick.

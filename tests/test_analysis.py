@@ -17,7 +17,7 @@ LABELLED = "confusion_matrix reliability threshold_sweep"
 
 
 def test_diagnostics_by_hand():
-    source, labels = torch.tensor([[0.0, 0], [0, 0], [4, 0], [4, 0]]), torch.tensor([0, 0, 1, 1])
+    source, labels = torch.tensor([[0.0, 1], [0, -1], [4, 1], [4, -1]]), torch.tensor([0, 0, 1, 1])
     assert diagnostics.domain_gap(source, labels, source + torch.tensor([0, 2])) == approx(0.5)
     assert diagnostics.effective_classes(torch.tensor([0, 0, 3, 3])) == approx(2)
     assert diagnostics.neighbour_agreement(source, labels, k=1) == 1

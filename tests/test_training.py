@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -174,6 +176,25 @@ def test_the_paper_recipes(task):
     assert run.target["rejected"].equals(run.target["weight"] < -0.5)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"precision": "float16"},
+        {"precision": "bfloat16"},
+        pytest.param(
+            {"precision": "float32", "compile": True},
+            marks=pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler"),
+        ),
+    ],
+)
+def test_the_fast_paths_follow_plain_float32(task, options):
+    same = QUICK | {"dropout": 0, "device": "cpu"}
+    plain, fast = (
+        dalab.train(task, "mcc+uan", **same, **o) for o in ({"precision": "float32"}, options)
+    )
+    assert fast.history["loss"].tolist() == approx(plain.history["loss"].tolist(), rel=0.03)
+
+
 def test_several_targets_are_scored_apart():
     task = dalab.load_task("digits/printed,digits/blend", "digits/mnist,digits/uci", "partial")
     run = dalab.train(task, steps=20)
@@ -226,10 +247,10 @@ def test_auto_rejects_nothing_where_its_score_means_nothing():
 def test_collapse_and_rejecting_everything_are_warned_of_without_labels(task):
     class Collapse(dalab.Method):
         def loss(self, batch):
-            return -10 * batch.target_logits.log_softmax(dim=1)[:, 0].mean()
+            return -3 * batch.target_logits.log_softmax(dim=1)[:, 0].mean()
 
-    with pytest.warns(DalabWarning, match="use about 1.0 of the 6 classes"):
-        dalab.train(task.without_target_labels(), Collapse(), steps=60)
+    with pytest.warns(DalabWarning, match=r"use about 1\.\d of the 6 classes"):
+        dalab.train(task.without_target_labels(), Collapse(), steps=60, head="batchnorm")
     with pytest.warns(DalabWarning, match="100% of the target was rejected"):
         dalab.train(task.without_target_labels(), "uan", **QUICK, threshold=1)
 

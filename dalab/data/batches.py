@@ -13,7 +13,7 @@ from torch.nn.functional import affine_grid, grid_sample
 from dalab.data.images import Item, read_images
 from dalab.storage import cache_folder
 
-HOST_BYTES = 2**30  # decoded images beyond this wait on disk, unless a GPU has room for them
+HOST_BYTES = 2**28  # decoded images beyond this wait on disk, unless a GPU has room for them
 DECODE_CHUNK = 256
 
 

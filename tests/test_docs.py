@@ -1,0 +1,97 @@
+"""What the docs show works: snippets run, commands parse, tables are current, the site builds."""
+
+import ast
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dalab import Options, course
+from dalab.cli import parse
+from dalab.config import check_options
+from dalab.grid import read_grid
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    fenced = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [block for page in PAGES for block in fenced.findall(page.read_text("utf-8"))]
+
+
+def commands():
+    """From the docs, and from the notebooks' prose."""
+    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    for path in course.notebooks():
+        lines += re.findall(
+            r'^\s*"((?:dalab|papermill) [^"\\]*)', path.read_text("utf-8"), re.MULTILINE
+        )
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:40])
+def test_python_snippets_run(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [w for w in commands() if w[0] in ("dalab", "torchrun", "papermill", "make")],
+    ids=" ".join,
+)
+def test_commands_match_the_real_options(words):
+    if words[0] == "make":
+        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+        return
+    if words[0] == "papermill":
+        words = ["dalab", "run", Path(words[1]).name, *words[3:]]
+    arguments = parse(words[words.index("dalab") + 1 :])
+    check_options(
+        {name: value for name, value in arguments.items() if name in Options.model_fields}
+    )
+    declared = {
+        name
+        for each in arguments.get("notebooks", [])
+        for name in course.declared(course.find(each))
+    }
+    assert {name for name, _ in arguments.get("parameters", [])} <= declared
+
+
+def test_the_example_grid(tmp_path):
+    (tmp_path / "grid.yaml").write_text(blocks("yaml")[0])
+    jobs, slurm = read_grid(tmp_path / "grid.yaml")
+    assert len(jobs) == 3 * 2 * 3 * 2 and slurm["gpus_per_node"] == 1
+
+
+@pytest.mark.parametrize("script", [["fill_tables.py", "--check"], ["build_site.py"]], ids=" ".join)
+def test_the_tables_are_current_and_the_site_builds_without_warnings(script):
+    done = subprocess.run(
+        [sys.executable, ROOT / "scripts" / script[0], *script[1:]], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_conda_gets_the_same_dependencies_as_pip():
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"][:-1]
+    assert set(wanted) <= {name.replace("pytorch", "torch").replace("-base", "") for name in listed}
+
+
+def test_imports_run_one_way_through_the_documented_layers():
+    rows = re.findall(
+        r"^\| [\w ]+ \| (`.*?) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE
+    )
+    layer = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+    for file in (ROOT / "dalab").rglob("[!_]*.py"):
+        own = layer[file.relative_to(ROOT / "dalab").parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("dalab"):
+                imported = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert all(layer.get(name, 0) <= own for name in imported), (file.name, imported)
