@@ -41,6 +41,8 @@ COMPARISONS: dict[str, dict[str, Words]] = {
         "default task": ["-c", "import dalab; dalab.load_task()"],
     },
 }
+# The baselines import dalab for its data, which would also switch huge pages on for them.
+TORCH_DEFAULTS = {"THP_MEM_ALLOC_ENABLE": "0"}
 COLD = ("extraction", "six-tasks")
 
 
@@ -61,9 +63,10 @@ def compare(name: str, repeats: int) -> pd.DataFrame:
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | ({"DALAB_CACHE": cache} if name in COLD else {})
             for side, words in COMPARISONS[name].items():
+                plain = TORCH_DEFAULTS if side in ("reference", "skada", "timm") else {}
                 rows.append(
                     {"comparison": name, "side": side, "repeat": repeat}
-                    | measure(words, environment)
+                    | measure(words, environment | plain)
                 )
                 print(rows[-1], flush=True)
     return pd.DataFrame(rows)

@@ -6,7 +6,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from itertools import islice, permutations
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from dalab.experiment import make_trainer
 from dalab.inputs import load_inputs
 from dalab.planning import plan
 from dalab.recipes import PLAIN
-from dalab.runtime import reusing_memory
 
 Figures = dict[str, float]
 
@@ -59,9 +57,8 @@ def finetune(side: str, method: str) -> Figures:
         )
         trainer, start_up = timed(lambda: make_trainer(planned))
         steps, decoding = trainer.steps(), start_up / planned.options.steps
-    with reusing_memory() if side == "dalab" and not GPU else nullcontext():  # as dalab.train does
-        _, first = timed(lambda: list(islice(steps, warm_up)))
-        _, seconds = timed(lambda: list(islice(steps, count)))
+    _, first = timed(lambda: list(islice(steps, warm_up)))
+    _, seconds = timed(lambda: list(islice(steps, count)))
     return {
         "seconds": seconds / count + decoding,
         "gigabytes": peak_gigabytes(),

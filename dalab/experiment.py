@@ -22,7 +22,6 @@ from dalab.methods import Method
 from dalab.planning import Plan, plan
 from dalab.progress import progress_bar
 from dalab.run import FORMAT, MATRICES, Run, load_run, tabulate
-from dalab.runtime import reusing_memory
 from dalab.trainer import Trainer
 
 Observer = Callable[[Run], None]
@@ -112,8 +111,6 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(runtime.own_random_state())
         stack.enter_context(torch.enable_grad())
-        if planned.regime == "pretrained" and runtime.device.type == "cpu":
-            stack.enter_context(reusing_memory())
         reservation = folders.reserved(folder, planned.config["id"]) if folder else None
         if folder and reservation and runtime.from_leader(lambda: stack.enter_context(reservation)):
             run = load_run(folder, planned.own)

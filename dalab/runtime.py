@@ -1,8 +1,6 @@
 """Device, precision, compilation and processes: all that makes the loop fast, kept out of it."""
 
-import ctypes
 import os
-import platform
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
@@ -53,31 +51,6 @@ def repays_compiling(device: torch.device, steps: int) -> bool:
         return False
     has_tools = find_spec("triton") is not None and shutil.which("gcc") is not None
     return has_tools and torch.cuda.get_device_capability(device)[0] >= 7
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Keep freed memory for the next step.
-
-    glibc hands large blocks back to the system, which must then map and clear them again at every
-    step: over a third of the time of fine-tuning on a CPU.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
-    try:
-        yield
-    finally:  # back to where glibc's own adjustment would have settled
-        for parameter, value in {
-            mmap_max: 2**16,
-            mmap_threshold: 2**25,
-            trim_threshold: 2**26,
-        }.items():
-            libc.mallopt(parameter, value)
-        libc.malloc_trim(0)
 
 
 def recompute_first_stage(network: nn.Module) -> None:

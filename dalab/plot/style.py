@@ -57,7 +57,10 @@ STYLE: dict[Any, Any] = {
 
 
 def method_colour(name: str) -> str:
-    return _METHOD_COLOURS.get(name, INK)
+    """A method's colour, which a label such as "uan, λ = 1" shares."""
+    return _METHOD_COLOURS.get(
+        str(name).partition(",")[0].replace("source only", "source_only"), INK
+    )
 
 
 def styled(draw: Callable[P, Axes]) -> Callable[P, Axes]:
