@@ -43,8 +43,8 @@ class Options(BaseModel):
     """default, or paper for the hyperparameters behind the published figures"""
     threshold: Literal["auto", "none"] | Annotated[float, Field(ge=-1, le=1)] = "none"
     """when to say unknown: auto, none, or UAN's w0 from -1 to 1; auto for methods with uan"""
-    odd_share: float = Field(0.04, ge=0, le=1)
-    """for threshold auto: the least share of a target taken to be odd images of known classes"""
+    least_strays: float = Field(0.0, ge=0, le=1)
+    """for threshold auto: reject nothing unless more than this share is like no class"""
     seed: int = Field(0, ge=0, lt=2**31)
     """fixes the initial weights, the batches and the augmentation"""
 

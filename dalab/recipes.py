@@ -15,7 +15,7 @@ Regime = Literal["frozen", "points", "scratch", "pretrained"]
 # Where features are learned, the head, T and μ are those of the MCC paper.
 _LEARNED = {"head": "batchnorm", "dropout": 0.0, "temperature": 2.5, "mu": 1.0, "agreement": 0.0}
 _LEARNED |= {"prepare": "none", "label_smoothing": 0.1, "warm_up": 0.3, "absent_gate": 0.3}
-_LEARNED |= {"odd_share": 0.02}
+_LEARNED |= {"least_strays": 0.15}  # features fitted to the source leave more of a target astray
 
 DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {},  # the values in `Options`

@@ -17,6 +17,7 @@ from dalab.preparation import signed_root
 
 BANK_SIZE = 4096
 SOURCE_SAMPLE = 1024
+ODD_SHARE = 0.04  # of any domain: images that are like none of their own class
 ONE_CLASS = 0.9
 UNCLAIMED = 0.2  # of a typical class's examples
 UNKNOWNS_PER_STRAY = 8  # for each image that is plainly like no class, more are less plainly so
@@ -112,10 +113,11 @@ class Familiarity(nn.Module):
         means = class_means(self._view(source, centre), labels, K)
         # The source has no unknown classes, so its strays show how far this score can be trusted.
         in_source = self._anchor(unit(means), thinned(source, SOURCE_SAMPLE)).amax(dim=1)
-        odd_share = max(self.options.odd_share, stray_share(in_source))
+        odd_share = max(ODD_SHARE, stray_share(in_source))
         scores, nearest_class = self._anchor(unit(means), target).max(dim=1)
-        self.expected_strays = torch.tensor(expected_strays(nearest_class, odd_share))
-        self.threshold = torch.tensor(auto_threshold(scores, float(self.expected_strays)))
+        expected = max(self.options.least_strays, expected_strays(nearest_class, odd_share))
+        self.expected_strays = torch.tensor(expected)
+        self.threshold = torch.tensor(auto_threshold(scores, expected))
         if predictions.bincount().max() > ONE_CLASS * len(predictions):
             # Centring a target of one class leaves only noise, which is evidence of nothing.
             self.threshold, nearest_class = torch.tensor(-math.inf), thinned(predictions, BANK_SIZE)

@@ -1,4 +1,4 @@
-"""Build the executed course, the docs and the API reference into build/site/. A warning fails it."""
+"""Build the executed course, the docs and the API reference into build/site/. Warnings fail."""
 
 import shutil
 import sys

@@ -1,6 +1,6 @@
 """Rewrite the docs' tables from the recorded results and the real options.
 
-A table sits between `<!-- table: NAME -->` and `<!-- end -->`. With --check, stale ones are an error.
+A table sits between `<!-- table: NAME -->` and `<!-- end -->`. With --check, a stale one fails.
 """
 
 import re
@@ -64,7 +64,7 @@ def unknown_shares() -> pd.DataFrame:
 
 
 def selection() -> pd.DataFrame:
-    """Within each task, how the label-free score ranks runs that differ in method, options and seed."""
+    """Within a task, how the label-free score ranks runs of other methods, options and seeds."""
     pools = {
         "Office-31, six tasks (ResNet-50)": recorded.load("office31").query(
             "backbone == 'resnet50'"

@@ -17,7 +17,7 @@ def two_of_each(side: str) -> list[int]:
 written = two_of_each("target")
 strips = {
     "Labelled source: printed digits, 0 to 6": two_of_each("source"),
-    f"Unlabelled target, with new digits. Source-only: {before.metrics['accuracy']:.0%} right": written,
+    f"Target, with new digits. Source-only: {before.metrics['accuracy']:.0%} right": written,
     f"The same images after mcc+uan: {after.metrics['accuracy']:.0%} right": written,
 }
 panels = dalab.plot.images(before, strips, most=14).figure.axes

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -103,6 +104,12 @@ def _csv_rows(file: Path, text: str) -> Iterator[tuple[str, str]]:
         yield row["path"], row.get("label", "")
 
 
+def _locate(folder: Path, listed: str) -> Path:
+    """A listed path, which Windows writes with backslashes and macOS with accents split off."""
+    path = folder / listed.replace("\\", "/")
+    return path if path.exists() else Path(unicodedata.normalize("NFC", str(path)))
+
+
 def read_list(file: Path) -> Labelled:
     """A `.txt` file of `path label` lines, or a `.csv` file. Paths are relative to the file."""
     if file.stat().st_size > MAX_LIST_BYTES:
@@ -114,7 +121,7 @@ def read_list(file: Path) -> Labelled:
         raise DalabError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     except csv.Error as error:
         raise DalabError(f"{file} is not a valid CSV file: {error}.") from None
-    found = [(file.parent / path.replace("\\", "/"), label or None) for path, label in rows]
+    found = [(_locate(file.parent, path), label or None) for path, label in rows]
     if missing := [path for path, _ in found if not path.is_file()]:
         raise DalabError(
             f"{file} lists {len(missing):,} file(s) that do not exist (paths are relative to the "

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec
 import matplotlib.pyplot as plt
 from cycler import cycler
 from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
 
 from dalab.errors import DalabError
 from dalab.run import Run
@@ -41,7 +42,11 @@ _METHOD_COLOURS = {
     "mcc+uan": "#332288",
 }
 
+# matplotlib's own font has no Chinese, Japanese or Korean, which users' class names may be in.
+_WIDE_FONTS = {"Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"}
+
 STYLE: dict[Any, Any] = {
+    "font.family": ["DejaVu Sans", *sorted(_WIDE_FONTS.intersection(get_font_names()))],
     "figure.figsize": (6.0, 3.4),
     "figure.dpi": 90,
     "figure.constrained_layout.use": True,
