@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - filelock>=3.16
+  - huggingface_hub>=0.30
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2

@@ -58,8 +58,9 @@ def recompute_first_stage(network: nn.Module) -> None:
 
     Its blocks run again in the backward pass, so their BatchNorm averages move twice a step.
     """
-    for block in getattr(network, "layer1", ()):
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    if type(network).__name__ == "ResNet":  # timm's or torchvision's
+        for block in network.get_submodule("layer1").children():
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 @contextmanager

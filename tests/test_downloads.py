@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import kill_when, write_domain
+from helpers import command, kill_when, write_domain
 
 import dalab
 from dalab.data.benchmarks import BENCHMARKS, Benchmark
@@ -116,3 +117,17 @@ def test_with_no_server_the_error_says_where_to_put_a_copy(server, tmp_path):
 def test_the_real_office31():
     task = dalab.load_task("office31/amazon", "office31/webcam", "partial")
     assert (len(task.source), len(task.target), len(task.shared_classes)) == (2817, 295, 10)
+
+
+def test_with_no_hub_weights_fail_without_retries_and_say_what_to_copy(server, folders, tmp_path):
+    server.shutdown()
+    server.server_close()
+    words = ["--source", folders[0], "--target", folders[1], "--out", tmp_path / "run"]
+    done = subprocess.run(
+        command("train", *words, "--backbone", "resnet50"),
+        env=os.environ | {"HF_ENDPOINT": server.url, "HF_HUB_CACHE": str(tmp_path / "hub")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "copy ~/.cache/huggingface" in done.stderr
+    assert "Retrying" not in done.stderr and "Traceback" not in done.stderr
