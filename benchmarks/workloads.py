@@ -16,7 +16,7 @@ from PIL import Image
 
 import dalab
 from dalab.data.images import read_image
-from dalab.experiment import make_trainer
+from dalab.experiment import make_trainer, target_rows
 from dalab.inputs import load_inputs
 from dalab.planning import plan
 from dalab.recipes import PLAIN
@@ -88,6 +88,10 @@ def cached_mcc(side: str) -> Figures:
             assert steps == 22 * epochs
             return said
         arrays = dalab.Task.from_arrays(x_s, y_s, x_t)
+        if side == "loop":
+            trainer = make_trainer(plan(arrays, "mcc", steps=22 * epochs, seed=seed, **same))
+            list(trainer.steps())
+            return trainer.logits("target").argmax(dim=1).numpy()[target_rows(arrays).argsort()]
         run = dalab.train(arrays, "mcc", steps=22 * epochs, seed=seed, progress=False, **same)
         return run.logits("target").argmax(dim=1).numpy()
 

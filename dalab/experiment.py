@@ -29,14 +29,14 @@ Observer = Callable[[Run], None]
 CHECK_EVERY = 50  # steps between looks at the loss
 
 
-def _target_rows(task: Task) -> np.ndarray:
+def target_rows(task: Task) -> np.ndarray:
     """Class folders list their images by label. Ordered by content, the target tells nothing."""
     return len(task.source) + np.argsort(task.digests[len(task.source) :], kind="stable")
 
 
 def make_trainer(plan: Plan, progress: bool = False) -> Trainer:
     task, n = plan.task, len(plan.task.source)
-    rows = [*range(n), *_target_rows(task)]
+    rows = [*range(n), *target_rows(task)]
     items, digests = task.examples.take(rows).items, [task.digests[row] for row in rows]
     inputs = load_inputs(items, digests, plan.options, plan.own, plan.runtime, progress)
     source, target = inputs.split([n, len(task.target)])
@@ -48,7 +48,7 @@ def _as_run(plan: Plan, trainer: Trainer) -> Run:
     task, state = plan.task, trainer.state
     predictor, source, target, found = trainer.finish()
     found["absent_classes"] = [task.classes[k] for k in found["absent_classes"]]
-    back = torch.from_numpy(_target_rows(task)).argsort()
+    back = torch.from_numpy(target_rows(task)).argsort()
     readout = {name: torch.cat([source[name], target[name][back]]) for name in source}
     table = tabulate(task.examples, readout, task.classes)
     table.insert(0, "side", ["source"] * len(task.source) + ["target"] * len(task.target))
@@ -62,7 +62,7 @@ def _as_run(plan: Plan, trainer: Trainer) -> Run:
 
 def _target_accuracy(task: Task, trainer: Trainer) -> torch.Tensor:
     """For a curve only: accuracy on the shared classes, with nothing rejected."""
-    labels = torch.from_numpy(task.labels[_target_rows(task)])
+    labels = torch.from_numpy(task.labels[target_rows(task)])
     return (trainer.logits("target").argmax(dim=1) == labels)[labels >= 0].float().mean()
 
 

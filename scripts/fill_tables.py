@@ -75,7 +75,12 @@ def selection() -> pd.DataFrame:
     rows = {}
     for name, pool in pools.items():
         for setting in ("closed", "partial"):
-            tasks = [runs for _, runs in pool.query("setting == @setting").groupby("task")]
+            tasks = [
+                runs
+                for _, runs in pool.query("setting == @setting and rejected_share == 0").groupby(
+                    "task"
+                )
+            ]
             varied = [runs for runs in tasks if runs["accuracy"].nunique() > 1]
             rho = pd.Series(
                 [t["selection_score"].corr(t["accuracy"], method="spearman") for t in varied]
@@ -85,13 +90,13 @@ def selection() -> pd.DataFrame:
             )
             at_random = pd.Series([t["accuracy"].max() - t["accuracy"].mean() for t in tasks])
             rows[name, setting] = {
-                "runs a task": len(tasks[0]),
+                "runs": sum(map(len, tasks)),
                 "mean ρ": f"{rho.mean():.2f}",
                 "worst ρ": f"{rho.min():.2f}",
                 "points lost by its pick": f"{100 * picked.mean():.1f}",
                 "by a random pick": f"{100 * at_random.mean():.1f}",
             }
-    return pd.DataFrame(rows).T.rename_axis(["runs", "setting"])
+    return pd.DataFrame(rows).T.rename_axis(["pool", "setting"])
 
 
 def speed() -> pd.DataFrame:
