@@ -30,7 +30,7 @@ def commands():
     lines = [line for block in blocks("sh") for line in block.splitlines()]
     for path in course.notebooks():
         lines += re.findall(
-            r'^\s*"((?:dalab|papermill) [^"\\]*)', path.read_text("utf-8"), re.MULTILINE
+            r'^\s*"((?:dalab|papermill) [a-z][^"\\]*)', path.read_text("utf-8"), re.MULTILINE
         )
     return [shlex.split(line, comments=True) for line in lines]
 
