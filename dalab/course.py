@@ -91,7 +91,7 @@ def _own_kernel() -> Iterator[None]:
     from ipykernel.kernelspec import write_kernel_spec
 
     with tempfile.TemporaryDirectory() as folder:
-        write_kernel_spec(Path(folder, "kernels", KERNEL), extra_arguments=["--log-level=ERROR"])
+        write_kernel_spec(Path(folder, "kernels", KERNEL), extra_arguments=["--log-level=CRITICAL"])
         paths = os.pathsep.join(filter(None, [folder, os.environ.get("JUPYTER_PATH")]))
         with mock.patch.dict(os.environ, JUPYTER_PATH=paths):
             yield
