@@ -12,6 +12,10 @@ class DalabError(ValueError):
         return [f"{type(self).__name__}: {self}"]
 
 
+class Diverged(DalabError):
+    """The loss stopped being finite. The same options would only do so again."""
+
+
 class DalabWarning(UserWarning):
     """Something that the user should look at before trusting a result."""
 

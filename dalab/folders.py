@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from dalab.errors import DalabError, listing
+from dalab.errors import DalabError, Diverged, listing
 from dalab.storage import PARTIAL, read_json, write_json
 
 CONFIG = "config.json"
@@ -57,8 +57,8 @@ def reserved(folder: Path, run_id: str) -> Iterator[bool]:
             write_json({"id": run_id}, folder / UNFINISHED)
         try:
             yield complete
-        except DalabError:
-            # The same command would only fail again, so free the folder for a corrected one.
+        except Diverged:
+            # There is nothing worth resuming, so free the folder for a corrected command.
             (folder / CHECKPOINT).unlink(missing_ok=True)
             raise
         finally:

@@ -22,6 +22,8 @@ from dalab.storage import write_csv
 
 Row = dict[str, Any]
 
+MARKER = ".sweep"  # says that the results.csv beside it is ours to rewrite
+
 
 @lru_cache(maxsize=1)  # jobs come task by task
 def _cached_task(arguments: tuple[tuple[str, Any], ...]) -> Task:
@@ -54,7 +56,8 @@ def run_job(job: Job, out: Path | None) -> Row:
         traceback.print_exc()
         return _failed(job, f"{type(error).__name__}: {error}")
     row = results.row(run)
-    return row | _described(job) | row | {"status": "done", "error": ""}
+    varied = {name: value for name, value in _described(job).items() if name not in row}
+    return row | varied | {"status": "done", "error": ""}
 
 
 def _run_share(
@@ -128,9 +131,10 @@ def sweep(
     jobs: list[Job], out: Path, workers: int | None = None, slurm: dict[str, Any] | None = None
 ) -> pd.DataFrame:
     """Run the jobs that are not finished yet, and write `results.csv` with a row for every job."""
-    if not (out / "runs").is_dir() and (held := [entry.name for entry in out.glob("[!.]*")]):
+    if not (out / MARKER).exists() and (held := [entry.name for entry in out.glob("[!.]*")]):
         raise DalabError(f"{out} holds {listing(held, most=5)}, and is no sweep. Choose another.")
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER).touch()
     _cached_task.cache_clear()
     workers = workers or max(1, torch.cuda.device_count())
     away = (

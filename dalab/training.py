@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from dalab.config import Options
 from dalab.data.batches import Batches
-from dalab.errors import DalabError
+from dalab.errors import Diverged
 from dalab.methods import Batch, Method, Terms
 from dalab.networks import Model
 from dalab.runtime import Runtime
@@ -60,7 +60,7 @@ class State:
         diverged = (~self.history["loss"][: self.step].isfinite()).nonzero()
         if len(diverged) or not all(p.isfinite().all() for p in self.objective.parameters()):
             step = int(diverged[0]) + 1 if len(diverged) else self.step
-            raise DalabError(
+            raise Diverged(
                 f"Training diverged at step {step}: the loss is no longer finite. No result was "
                 "saved. Try a lower lr, mu or lam."
             )

@@ -15,6 +15,7 @@ from helpers import QUICK, blobs, command, kill_when, same_weights, tiny_backbon
 import dalab
 from dalab.cli import main
 from dalab.errors import DalabError
+from dalab.folders import reserved
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -146,6 +147,13 @@ def test_a_diverging_run_names_its_step_and_frees_the_folder(task, tmp_path):
         dalab.train(task, "dann", lr=1e12, out=tmp_path)
     assert contents(tmp_path) == {}
     assert dalab.train(task, "dann", **QUICK, out=tmp_path).logits().isfinite().all()
+
+
+def test_a_passing_fault_costs_no_checkpoint(tmp_path):
+    with pytest.raises(DalabError, match="no network"), reserved(tmp_path, "a run"):
+        (tmp_path / "checkpoint.safetensors").write_bytes(b"hours of work")
+        raise DalabError("no network")
+    assert contents(tmp_path).keys() == {"checkpoint.safetensors", "unfinished.json"}
 
 
 def test_a_killed_run_resumes_and_ends_the_same(folders, tmp_path, monkeypatch):

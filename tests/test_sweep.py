@@ -44,6 +44,14 @@ def test_a_failed_run_is_reported_and_the_rest_finish(tmp_path, flags):
     assert table.loc["done", "accuracy"].notna().all() and set(table.loc["done", "lr"]) == {0.01}
 
 
+def test_a_folder_that_is_no_sweep_is_left_alone(tmp_path):
+    (tmp_path / "out/runs").mkdir(parents=True)
+    (tmp_path / "out/results.csv").write_text("mine")
+    with pytest.raises(SystemExit, match="is no sweep"):
+        sweep(tmp_path, GRID)
+    assert (tmp_path / "out/results.csv").read_text() == "mine"
+
+
 def test_the_slurm_path_through_submitits_local_executor(tmp_path, monkeypatch):
     import submitit
 
