@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dalab.geometry import class_means, nearest, thinned, unit
+from dalab.geometry import class_means, other_neighbours, thinned, unit
 from dalab.losses import entropy
 
 SAMPLE = 3000
@@ -30,7 +30,7 @@ def neighbour_agreement(features: Tensor, predictions: Tensor, k: int = 10) -> f
     """How often similar examples get the same prediction, beyond chance: Cohen's κ, at most 1."""
     x, said = thinned(features, SAMPLE), thinned(predictions, SAMPLE)
     x = unit(x - x.mean(dim=0))
-    agreement = (said[nearest(x, x, k + 1)[:, 1:]] == said[:, None]).float().mean()
+    agreement = (said[other_neighbours(x, k)] == said[:, None]).float().mean()
     chance = (said.bincount() / len(said)).square().sum()
     return float((agreement - chance) / (1 - chance)) if chance < 1 else 0.0
 

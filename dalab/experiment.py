@@ -44,7 +44,7 @@ def make_trainer(plan: Plan, progress: bool = False) -> Trainer:
 
 
 def _as_run(plan: Plan, trainer: Trainer) -> Run:
-    """The run as it stands. Only here do outputs meet the target's labels."""
+    """The run as it stands, with its outputs back in the task's order and beside their labels."""
     task, state = plan.task, trainer.state
     predictor, source, target, found = trainer.finish()
     found["absent_classes"] = [task.classes[k] for k in found["absent_classes"]]
