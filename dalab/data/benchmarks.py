@@ -4,7 +4,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from dalab.data.files import LITTER, images_under
@@ -18,13 +18,14 @@ from dalab.storage import data_folder
 class Benchmark:
     counts: dict[str, int]  # images in each domain
     urls: tuple[str, ...]  # a zip file for each "{domain}", or parquet files holding all domains
-    sha256: str | None = None
+    sha256: dict[str, str] = field(default_factory=dict)  # by file name, where one is published
 
 
 PYKALE = "https://github.com/pykale/data/raw/f5bb59f4d837a0acd17aa9ba51b9634f194f4095"
 HUB = "https://huggingface.co/datasets/flwrlabs"
 OFFICE_HOME = f"{HUB}/office-home/resolve/d430d44779e929b335be368ab3456484e5de36bb"
 PACS = f"{HUB}/pacs/resolve/394113073258ead631f617d2e13bb377c0715c4b"
+PACS_FILE = "train-00000-of-00001.parquet"
 
 BENCHMARKS = {
     "office31": Benchmark(
@@ -37,8 +38,8 @@ BENCHMARKS = {
     ),
     "pacs": Benchmark(
         {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929},
-        (f"{PACS}/data/train-00000-of-00001.parquet",),
-        "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5",
+        (f"{PACS}/data/{PACS_FILE}",),
+        {PACS_FILE: "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"},
     ),
 }
 
@@ -81,7 +82,8 @@ def _download(name: str, domain: str, root: Path) -> None:
         print(f"Downloading {url}", file=sys.stderr)
         archive = staging / url.rpartition("/")[2]
         fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=(5, 60))
-        pooch.retrieve(url, benchmark.sha256, archive.name, staging, downloader=fetch)
+        sha256 = benchmark.sha256.get(archive.name)
+        pooch.retrieve(url, sha256, archive.name, staging, downloader=fetch)
         packed = _from_zip(archive, domain) if archive.suffix == ".zip" else _from_parquet(archive)
         for owner, label, file, content in packed:
             folder = unpacked / domains[class_key(owner)] / Path(label).name.lstrip(".")
