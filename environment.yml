@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - charset-normalizer>=3.4
   - filelock>=3.16
   - huggingface_hub>=0.30
   - ipykernel>=6.29
@@ -16,6 +17,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11
+  - pillow-heif>=1.0
   - platformdirs>=4
   - pooch>=1.8
   - pyarrow>=17
