@@ -1,5 +1,6 @@
 """The real download code, against a server on this machine."""
 
+import hashlib
 import http.server
 import json
 import os
@@ -71,14 +72,18 @@ def test_parquet_files_unpack_into_every_domain(server, monkeypatch):
             table.replace_schema_metadata({"huggingface": names}), server.folder / f"{part}.parquet"
         )
     urls = (f"{server.url}/a.parquet", f"{server.url}/b.parquet")
-    monkeypatch.setitem(BENCHMARKS, "officehome", Benchmark({"art": 4, "real_world": 2}, urls))
+    sha256 = {"b.parquet": hashlib.sha256((server.folder / "b.parquet").read_bytes()).hexdigest()}
+    monkeypatch.setitem(
+        BENCHMARKS, "officehome", Benchmark({"art": 4, "real_world": 2}, urls, sha256)
+    )
     task = dalab.load_task("officehome/art", "officehome/real_world")
     assert task.examples.labels == ["Bed", "Bed", "Fan", "Fan", "Bed", "Bed"]
     assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize(
-    ("count", "sha256", "cause"), [(9, None, "8 images, not 9"), (8, "0" * 64, "SHA256")]
+    ("count", "sha256", "cause"),
+    [(9, {}, "8 images, not 9"), (8, {"amazon.zip": "0" * 64}, "SHA256")],
 )
 def test_a_wrong_download_is_not_kept(server, monkeypatch, tmp_path, count, sha256, cause):
     monkeypatch.setitem(
@@ -87,6 +92,15 @@ def test_a_wrong_download_is_not_kept(server, monkeypatch, tmp_path, count, sha2
     with pytest.raises(dalab.DalabError, match=cause):
         load_domain("office31/amazon")
     assert not list((tmp_path / "data").rglob("*.png"))
+
+
+@pytest.mark.parametrize("kept", [0, 3, 1000])
+def test_a_truncated_cache_of_embedded_data_is_rebuilt(cold_cache, kept):
+    load_domain("moons/upright")
+    [file] = cold_cache.rglob("*.npz")
+    size = file.stat().st_size
+    file.write_bytes(file.read_bytes()[:kept])
+    assert len(load_domain("moons/upright")) == 400 and file.stat().st_size == size
 
 
 def test_a_killed_download_does_not_count(server, tmp_path):

@@ -1,5 +1,6 @@
 """Photographs as devices save them give the picture that a person would see."""
 
+import hashlib
 import struct
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from PIL import Image
 
 import dalab
 from dalab.data import batches
-from dalab.data.images import read_image
+from dalab.data.domains import from_array
+from dalab.data.images import digests, read_image, read_images
 
 UPRIGHT = picture("any", np.random.default_rng(0), side=32)
 GREY = np.asarray(UPRIGHT.convert("L"))
@@ -38,6 +40,52 @@ def test_orientation_tags(tmp_path, suffix, tag, turn):
     options = {"quality": 100, "subsampling": 0} if suffix == "jpg" else {}
     UPRIGHT.rotate(turn).save(tmp_path / f"a.{suffix}", exif=exif, **options)
     assert distance(tmp_path / f"a.{suffix}", UPRIGHT) < 1
+
+
+def test_a_malformed_tag_beside_the_orientation_does_no_harm(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    UPRIGHT.rotate(90).save(tmp_path / "a.jpg", exif=exif, quality=100, subsampling=0)
+    assert distance(tmp_path / "a.jpg", UPRIGHT) < 1
+
+
+def test_heic_is_read_and_turned_once(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    UPRIGHT.rotate(90).save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1, chroma=444)
+    assert distance(tmp_path / "a.heic", UPRIGHT) < 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_phones_108_megapixels_are_read(tmp_path):
+    Image.new("L", (12_000, 9_000), 90).save(tmp_path / "a.jpg")
+    assert digests([tmp_path / "a.jpg"]) and (read_image(tmp_path / "a.jpg", 256) == 90).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "bright"),
+    [("float32", 1, 1.02), ("float32", 1, 40), ("uint16", 4095, 4200), ("uint16", 4095, 65535)],
+)
+def test_one_bright_pixel_changes_only_itself(tmp_path, dtype, white, bright):
+    pixels, expected = (GREY / 255 * white).astype(dtype), GREY.copy()
+    pixels[3, 4], expected[3, 4] = bright, 255
+    Image.fromarray(pixels).save(tmp_path / "a.tif")
+    assert distance(tmp_path / "a.tif", Image.fromarray(expected)) == 0
+    if white == 1:
+        assert np.array_equal(from_array("x", pixels[None]).items[0][..., 0], expected)
+
+
+def test_a_file_that_changed_since_its_digest_is_refused(tmp_path):
+    files = [tmp_path / "kept.png", tmp_path / "bike.png"]
+    for file in files:
+        UPRIGHT.save(file)
+    expected = digests(files)
+    assert expected == [hashlib.sha256(files[0].read_bytes()).hexdigest()] * 2
+    assert np.array_equal(read_images(files, 32, expected=expected), [np.asarray(UPRIGHT)] * 2)
+    UPRIGHT.rotate(90).save(files[1])
+    with pytest.raises(dalab.DalabError, match=r"^\S*bike.png has changed.*Load the task again"):
+        read_images(files, 32, expected=expected)
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "CMYK", "RGBA", "LA"])

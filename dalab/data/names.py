@@ -2,16 +2,37 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
+
+# What people, spreadsheets and programs write where there is no label.
+PLACEHOLDERS = {"-1", "NA", "n/a", "#n/a", "nan", "null", "?", "-"}
 
 
+@lru_cache(maxsize=2**14)
 def class_key(name: str) -> str:
     """What is left of a name when case, spaces, underscores, hyphens and Unicode form are gone."""
     key = unicodedata.normalize("NFKC", name).casefold().strip()
+    if re.fullmatch(r"-?\d+(\.\d+)?(e\+\d+)|-?\d+\.0+", key) and float(key).is_integer():
+        return str(int(float(key)))  # programs save whole numbers as 1.0 or 1.0e+00
     # A separator carries meaning between digits ("1-1" is not "11") and at either end ("-1", "A-").
     key = re.sub(r"(?<=\d)[\s_-]+(?=\d)", "\0", key)
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "", key)
+
+
+def respell(labels: Sequence[str | None], settled: Iterable[str] = ()) -> list[str | None]:
+    """Give each class one spelling: the `settled` one, or else its commonest."""
+    spelling = {class_key(name): name for name in settled}
+    for name, _ in Counter(filter(None, labels)).most_common():
+        spelling.setdefault(class_key(name), name)
+    return [spelling[class_key(label)] if label else None for label in labels]
+
+
+def unknown_word(classes: Iterable[str]) -> str:
+    """What a rejection is called. A class that is itself called "unknown" keeps its name."""
+    return "unknown (rejected)" if "unknown" in map(class_key, classes) else "unknown"
 
 
 def in_order(names: Iterable[str]) -> list[str]:
