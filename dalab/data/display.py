@@ -32,7 +32,7 @@ def _domains(task: "Task") -> dict[str, list[int]]:
 
 def _label_sets(task: "Task") -> list[str]:
     if task.setting is None:
-        return [f"Source classes ({len(task.classes):,}): {listing(task.classes)}"]
+        return [f"Source classes ({len(task.source_classes):,}): {listing(task.source_classes)}"]
     sets = {
         "Shared": task.shared_classes,
         "Source-private": task.source_private_classes,
@@ -43,8 +43,14 @@ def _label_sets(task: "Task") -> list[str]:
     ]
 
 
+def _checked(task: "Task") -> list[str]:
+    count, new = sum(map(bool, task.checked)), task.classes[len(task.source_classes) :]
+    lines = [f"Checked: {count:,} of the target's examples"] if count else []
+    return lines + ([f"New classes ({len(new):,}): {listing(new)}"] if new else [])
+
+
 def task_as_text(task: "Task") -> str:
-    return "\n".join([*_domains(task), *_label_sets(task)])
+    return "\n".join([*_domains(task), *_label_sets(task), *_checked(task)])
 
 
 def _strip(task: "Task", rows: list[int]) -> str:
@@ -66,5 +72,5 @@ def as_html_text(text: str) -> str:
 
 def task_as_html(task: "Task") -> str:
     lines = [as_html_text(line) + _strip(task, rows) for line, rows in _domains(task).items()]
-    lines.append("<br>".join(map(as_html_text, _label_sets(task))))
+    lines.append("<br>".join(map(as_html_text, _label_sets(task) + _checked(task))))
     return "".join(f"<p>{line}</p>" for line in lines)
