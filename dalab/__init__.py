@@ -29,16 +29,19 @@ _HOMES = {
     "summarise": "results",
     "train": "experiment",
 }
+_NESTED_MODULES = {"lesson": "course.lesson"}
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"dalab.{_HOMES[name]}"), name)
+    if name in _NESTED_MODULES:
+        return import_module(f"dalab.{_NESTED_MODULES[name]}")
     if not name.startswith("_") and find_spec(f"dalab.{name}"):
         return import_module(f"dalab.{name}")
     raise AttributeError(f"module 'dalab' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "diagnostics", "losses", "methods", "metrics", "plot"]
+    return [*__all__, *_NESTED_MODULES, "diagnostics", "losses", "methods", "metrics", "plot"]

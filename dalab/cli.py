@@ -14,13 +14,13 @@ from dalab.errors import DalabError, unknown
 
 
 def _run(notebooks: list[str], parameters: list[list[str]], out: Path) -> None:
-    from dalab.course import run_notebooks
+    from dalab.course.notebooks import run_notebooks
 
     run_notebooks(notebooks, dict(parameters), out)  # type: ignore[arg-type]
 
 
 def _init(folder: Path, student: bool) -> None:
-    from dalab.course import copy_course
+    from dalab.course.notebooks import copy_course
 
     print(f"Copied {len(copy_course(folder, student))} notebooks. Next: jupyter lab {folder}")
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import nbformat
 from PIL import Image
 
-from dalab import DalabError, course
+from dalab import DalabError
+from dalab.course import notebooks
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -45,7 +46,7 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
 def refresh(path: Path) -> None:
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        course.execute(path, {}, Path(path.name))
+        notebooks.execute(path, {}, Path(path.name))
         notebook = nbformat.read(path.name, as_version=4)
     tidy(notebook)
     nbformat.write(notebook, path)
@@ -54,7 +55,7 @@ def refresh(path: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        for notebook_path in [course.find(name) for name in sys.argv[1:]] or course.notebooks():
+        for notebook_path in [notebooks.find(name) for name in sys.argv[1:]] or notebooks.course():
             refresh(notebook_path.resolve())
     except DalabError as error:
         sys.exit(str(error))

@@ -11,15 +11,15 @@ import papermill
 import pytest
 
 import dalab
-from dalab import course
 from dalab.cli import main
+from dalab.course import notebooks
 
 ROOT = Path(__file__).parent.parent
 
 
 def notebook(path, parameters, *cells):
     new = nbformat.v4.new_code_cell
-    setup = "from dalab.parameters import check_namespace; check_namespace(globals())"
+    setup = "from dalab.course.parameters import check_namespace; check_namespace(globals())"
     made = nbformat.v4.new_notebook(
         cells=[new(parameters, metadata={"tags": ["parameters"]}), new(setup), *map(new, cells)]
     )
@@ -68,7 +68,7 @@ def test_each_notebook_gets_the_parameters_that_it_declares(tmp_path):
 
 
 def test_the_experiment_notebook_declares_every_option():
-    assert set(dalab.Options.model_fields) <= set(course.declared(course.find("experiment")))
+    assert set(dalab.Options.model_fields) <= set(notebooks.declared(notebooks.find("experiment")))
 
 
 @pytest.mark.parametrize("name", ["experiment", "13"])
@@ -107,5 +107,5 @@ def test_the_wheel_ships_the_notebooks_and_the_recorded_results(tmp_path):
         check=True,
     )
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    assert {f"dalab/notebooks/{path.name}" for path in course.notebooks()} <= names
+    assert {f"dalab/notebooks/{path.name}" for path in notebooks.course()} <= names
     assert "dalab/recorded/office31.csv" in names

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dalab import Options, course
+from dalab import Options
 from dalab.cli import parse
 from dalab.config import check_options
+from dalab.course import notebooks
 from dalab.grid import read_grid
 
 ROOT = Path(__file__).parent.parent
@@ -28,7 +29,7 @@ def blocks(language):
 def commands():
     """From the docs, and from the notebooks' prose."""
     lines = [line for block in blocks("sh") for line in block.splitlines()]
-    for path in course.notebooks():
+    for path in notebooks.course():
         lines += re.findall(
             r'^\s*"((?:dalab|papermill) [a-z][^"\\]*)', path.read_text("utf-8"), re.MULTILINE
         )
@@ -59,7 +60,7 @@ def test_commands_match_the_real_options(words):
     declared = {
         name
         for each in arguments.get("notebooks", [])
-        for name in course.declared(course.find(each))
+        for name in notebooks.declared(notebooks.find(each))
     }
     assert {name for name, _ in arguments.get("parameters", [])} <= declared
 

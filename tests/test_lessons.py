@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from dalab import course, lesson
+from dalab import lesson
+from dalab.course import notebooks
 
-NOTEBOOKS = course.notebooks()
+NOTEBOOKS = notebooks.course()
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 LESSONS = [path for path in NOTEBOOKS if re.match("0[1-9]|1[014]", path.name)]
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
@@ -39,7 +40,7 @@ def test_it_is_committed_executed_and_clean(path):
 def test_papermill_sees_every_parameter_and_they_are_checked(path):
     import papermill
 
-    assert list(papermill.inspect_notebook(path)) == list(course.declared(path)) != []
+    assert list(papermill.inspect_notebook(path)) == list(notebooks.declared(path)) != []
     assert "lesson.setup(globals())" in tagged(read(path), "imports")[0]
 
 
@@ -48,7 +49,7 @@ def test_each_self_check_passes_the_solution_and_fails_a_wrong_answer(path, caps
     notebook = read(path)
     wrong = runpy.run_path(Path(__file__).parent / "wrong_answers" / f"lesson_{path.name[:2]}.py")
     exercises, checks = tagged(notebook, "exercise"), tagged(notebook, "self-check")
-    stubs = tagged(course.student_edition(notebook), "exercise")
+    stubs = tagged(notebooks.student_edition(notebook), "exercise")
     assert 2 <= len(exercises) <= 3
     namespace = {}
     exec(tagged(notebook, "imports")[0].replace("lesson.setup(globals())", ""), namespace)
@@ -65,9 +66,9 @@ def test_each_self_check_passes_the_solution_and_fails_a_wrong_answer(path, caps
 @each_lesson
 def test_the_student_edition_runs_unsolved(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    course.copy_course(Path("student"), student=True)
+    notebooks.copy_course(Path("student"), student=True)
     assert "SOLUTION" not in Path("student", path.name).read_text("utf-8")
-    course.execute(Path("student", path.name), {}, Path("executed.ipynb"))
+    notebooks.execute(Path("student", path.name), {}, Path("executed.ipynb"))
     cells = read(Path("executed.ipynb"))["cells"]
     said = [
         json.dumps(c["outputs"]) for c in cells if "self-check" in c["metadata"].get("tags", [])

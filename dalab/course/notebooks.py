@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from dalab import parameters
+from dalab.course import parameters
 from dalab.errors import DalabError, listing, unknown
 from dalab.storage import read_json, write_json
 
@@ -21,9 +21,9 @@ STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError"
 KERNEL = "dalab-run"
 
 
-def notebooks() -> list[Path]:
+def course() -> list[Path]:
     """The course in order: inside an installed package, or beside it in a clone."""
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     return sorted(
         package.glob("notebooks/*.ipynb")
         if (package / "notebooks").is_dir()
@@ -35,10 +35,10 @@ def find(name: str) -> Path:
     """A notebook from its path, its name or its number."""
     if Path(name).suffix == ".ipynb" and Path(name).is_file():
         return Path(name)
-    for path in notebooks():
+    for path in course():
         if name in (path.stem, path.name) or name.zfill(2) == path.stem.split("_")[0]:
             return path
-    raise unknown("notebook", name, [path.stem for path in notebooks()])
+    raise unknown("notebook", name, [path.stem for path in course()])
 
 
 def declared(path: Path) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def student_edition(notebook: dict[str, Any]) -> dict[str, Any]:
 
 def copy_course(folder: Path, student: bool = False) -> list[Path]:
     """Copy the notebooks into a folder. A notebook that is there already is never replaced."""
-    copies = {folder / path.name: read_json(path) for path in notebooks()}
+    copies = {folder / path.name: read_json(path) for path in course()}
     if student:
         copies = {path: student_edition(notebook) for path, notebook in copies.items()}
     if taken := [path.name for path in copies if path.exists()]:
@@ -132,7 +132,7 @@ def execute(path: Path, values: Mapping[str, Any], executed: Path) -> None:
 
 def run_notebooks(names: Sequence[str], given: Mapping[str, Any], out: Path) -> None:
     """Execute notebooks (all, if none is named). Each gets the parameters that it declares."""
-    paths = {path: declared(path) for path in ([find(name) for name in names] or notebooks())}
+    paths = {path: declared(path) for path in ([find(name) for name in names] or course())}
     known = list(dict.fromkeys(name for defaults in paths.values() for name in defaults))
     for name in given:
         if name not in known:

@@ -12,7 +12,8 @@ import pandas as pd
 from IPython.display import display
 from torch import Tensor
 
-from dalab import experiment, parameters, results
+from dalab import experiment, results
+from dalab.course import parameters
 from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
 from dalab.data.tasks import Task
@@ -50,7 +51,7 @@ def say(text: str) -> None:
 
 @cache
 def _code_version() -> str:
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     files = sorted([*package.glob("*.py"), *package.glob("data/*.py")])
     return fingerprint([file.read_text("utf-8") for file in files])
 
