@@ -1,6 +1,5 @@
 """Diagnostics, tables and figures."""
 
-import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from helpers import blobs
 from pytest import approx
 
 import dalab
-from dalab import analysis, diagnostics, lesson, plot, rejection
+from dalab import analysis, diagnostics, plot, rejection
 
 UNLABELLED = """training_curves class_correlation entropy_weights domain_similarity entropy
 transferability familiarity class_shares tsne"""
@@ -79,15 +78,3 @@ def test_many_classes_stay_readable():
     for draw in (plot.confusion_matrix, plot.class_correlation, plot.class_shares):
         assert len(draw(run).get_xticklabels()) == 32
     assert len(analysis.tsne(run, most=100)) == 100
-
-
-def test_moving_a_slider_redraws_and_an_error_is_not_swallowed(monkeypatch):
-    made, box = [], ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda children: made.extend(children) or box(children))
-    lesson.slider(lambda T: plt.plot([0, T]), "T", [1, 2, 3])
-    control, image = made
-    before = bytes(image.value)
-    control.index = 1
-    assert bytes(image.value) != before
-    with pytest.raises(ZeroDivisionError):
-        lesson.slider(lambda T: plt.plot([1 / T]), "T", [2, 1, 0])

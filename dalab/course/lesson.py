@@ -1,19 +1,22 @@
 """The lessons' plumbing: checked parameters, shared runs, self-checks and sliders."""
 
-import io
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from IPython import get_ipython
 from IPython.display import display
+from matplotlib_inline.backend_inline import set_matplotlib_formats
 from torch import Tensor
 
 from dalab import experiment, results
 from dalab.course import parameters
+from dalab.course.exercises import WrongAnswer, expect, self_check  # noqa: F401 (lessons call them)
+from dalab.course.frames import animation, slider  # noqa: F401
 from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
 from dalab.data.tasks import Task
@@ -30,6 +33,8 @@ from dalab.storage import cache_folder, fingerprint
 def setup(namespace: dict[str, Any]) -> None:
     """Call with `globals()` after the parameters cell: checks the parameters and sets the style."""
     parameters.check_namespace(namespace)
+    if get_ipython():
+        set_matplotlib_formats("retina")  # twice the pixels, shown at half size
     plt.rcParams.update(STYLE)
     pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 200)
     plain = warnings.showwarning
@@ -93,62 +98,3 @@ def other_domains(*domains: str) -> list[str]:
     """The rest of the benchmark that these domains come from. Empty for folders of your own."""
     family = f"{str(domains[0]).partition('/')[0]}/"
     return [name for name in NAMED if name.startswith(family) and name not in domains]
-
-
-class WrongAnswer(DalabError):
-    """An exercise's answer failed its self-check."""
-
-
-def self_check(answer: Any) -> Callable[[Callable[[Any], None]], None]:
-    """Run the decorated function on an answer, at once. Its `assert` messages explain a mistake."""
-
-    def run(check: Callable[[Any], None]) -> None:
-        try:
-            check(answer)
-        except NotImplementedError:
-            print(f"{answer.__name__} is not solved yet. The rest of the lesson runs without it.")
-        except AssertionError as mistake:
-            raise WrongAnswer(str(mistake)) from None
-        else:
-            print(f"{answer.__name__} is correct.")
-
-    return run
-
-
-def slider(
-    draw: Callable[[Any], Any], label: str, values: Sequence[Any], start: Any = None
-) -> None:
-    """Show the figure that `draw(value)` makes, with a slider over the values.
-
-    Where widgets cannot run, as on GitHub, the figure for `start` shows instead. Both ends are
-    drawn up front as well, because a widget would swallow their errors.
-    """
-    import ipywidgets
-
-    @cache
-    def picture(position: int) -> bytes:
-        draw(values[position])
-        png = io.BytesIO()
-        plt.gcf().savefig(png, format="png")
-        plt.close()
-        return png.getvalue()
-
-    first = 0 if start is None else list(values).index(start)
-    for position in (0, len(values) - 1):
-        picture(position)
-    choices = [(f"{v:g}" if isinstance(v, float) else str(v), i) for i, v in enumerate(values)]
-    control = ipywidgets.SelectionSlider(
-        options=choices,
-        value=first,
-        description=label,
-        style={"description_width": "initial"},
-        layout={"width": "30em"},
-    )
-    image = ipywidgets.Image(
-        value=picture(first), format="png", layout={"max_width": "100%", "align_self": "flex-start"}
-    )
-    control.observe(lambda change: setattr(image, "value", picture(change.new)), "value")
-    bundle = ipywidgets.VBox([control, image])._repr_mimebundle_()
-    display(
-        bundle | {"image/png": picture(first), "text/plain": f"A slider over {label}"}, raw=True
-    )
