@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -13,7 +14,11 @@ from dalab.data.splits import check_setting
 from dalab.errors import DalabError, unknown
 
 
-def _run(notebooks: list[str], parameters: list[list[str]], out: Path) -> None:
+def _run(notebooks: list[str], parameters: list[list[str]], out: Path, device: str | None) -> None:
+    if device:
+        check_options({"device": device})
+        os.environ["DALAB_DEVICE"] = device  # each notebook's kernel inherits it
+
     from dalab.course.notebooks import run_notebooks
 
     run_notebooks(notebooks, dict(parameters), out)  # type: ignore[arg-type]
@@ -126,6 +131,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         help="set a parameter in each notebook that declares it",
     )
     add("--out", type=Path, default=Path("dalab-out"), help="a folder for the executed notebooks")
+    add("--device", help="where every notebook trains, such as cpu or cuda:1")
 
     add = command(_init, "copy the notebooks into a folder of your own")
     add("folder", type=Path)

@@ -6,13 +6,14 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from dalab.course import parameters
+from dalab.data.benchmarks import BENCHMARKS, is_at_hand
 from dalab.errors import DalabError, listing, unknown
 from dalab.storage import read_json, write_json
 
@@ -21,37 +22,62 @@ STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError"
 KERNEL = "dalab-run"
 
 
-def course() -> list[Path]:
-    """The course in order: inside an installed package, or beside it in a clone."""
+def _home() -> Path:
+    """The notebooks are inside an installed package, or beside it in a clone."""
     package = Path(__file__).parent.parent
-    return sorted(
-        package.glob("notebooks/*.ipynb")
-        if (package / "notebooks").is_dir()
-        else package.parent.glob("notebooks/*.ipynb")
-    )
+    return (package if (package / "notebooks").is_dir() else package.parent) / "notebooks"
+
+
+def course() -> list[Path]:
+    """The course in order."""
+    return sorted(_home().glob("*.ipynb"))
+
+
+def everything() -> list[Path]:
+    """The course, and then the assignments' starter notebooks."""
+    return course() + sorted(_home().glob("assignments/*.ipynb"))
 
 
 def find(name: str) -> Path:
     """A notebook from its path, its name or its number."""
     if Path(name).suffix == ".ipynb" and Path(name).is_file():
         return Path(name)
-    for path in course():
+    for path in everything():
         if name in (path.stem, path.name) or name.zfill(2) == path.stem.split("_")[0]:
             return path
-    raise unknown("notebook", name, [path.stem for path in course()])
+    raise unknown("notebook", name, [path.stem for path in everything()])
 
 
-def declared(path: Path) -> dict[str, Any]:
+def declared(path: Path) -> dict[str, parameters.Parameter]:
     """A notebook's parameters and their defaults."""
     try:
         cells = [
             c for c in read_json(path)["cells"] if "parameters" in c["metadata"].get("tags", [])
         ]
-        return parameters.assigned("".join(cells[0]["source"])) if cells else {}
+        return parameters.declared_in("".join(cells[0]["source"])) if cells else {}
     except (ValueError, KeyError, SyntaxError) as error:
         raise DalabError(
             f"{path} is not a notebook whose parameters are plain values: {error}"
         ) from None
+
+
+def benchmarks_read(path: Path, replaced: Container[str] = ()) -> list[tuple[str, str]]:
+    """The benchmarks' domains, such as ("office31", "amazon"), in the default source and target."""
+    sides = [
+        str(parameter.default)
+        for name, parameter in declared(path).items()
+        if name in ("source", "target") and name not in replaced
+    ]
+    domains = re.findall(r"(\w+)/(\w+)", ",".join(sides))
+    return [(name, domain) for name, domain in domains if name in BENCHMARKS]
+
+
+def reason_to_skip(path: Path, replaced: Container[str] = ()) -> str | None:
+    """Why a notebook is left out unless it is asked for by name: it would download a dataset."""
+    missing = ["/".join(each) for each in benchmarks_read(path, replaced) if not is_at_hand(*each)]
+    name = path.stem[:2] if path.stem[:2].isdigit() else path.stem
+    cure = f"`dalab run {name}` fetches the data and runs it."
+    return f"Left out {path.name}: no copy of {listing(missing)}. {cure}" if missing else None
 
 
 def student_edition(notebook: dict[str, Any]) -> dict[str, Any]:
@@ -72,15 +98,15 @@ def student_edition(notebook: dict[str, Any]) -> dict[str, Any]:
 
 def copy_course(folder: Path, student: bool = False) -> list[Path]:
     """Copy the notebooks into a folder. A notebook that is there already is never replaced."""
-    copies = {folder / path.name: read_json(path) for path in course()}
+    copies = {folder / path.relative_to(_home()): read_json(path) for path in everything()}
     if student:
         copies = {path: student_edition(notebook) for path, notebook in copies.items()}
     if taken := [path.name for path in copies if path.exists()]:
         raise DalabError(
             f"{folder} already holds {listing(taken, most=3)}. Nothing was overwritten."
         )
-    folder.mkdir(parents=True, exist_ok=True)
     for path, notebook in copies.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_json(notebook, path)
     return list(copies)
 
@@ -137,10 +163,9 @@ def run_notebooks(names: Sequence[str], given: Mapping[str, Any], out: Path) -> 
     for name in given:
         if name not in known:
             raise unknown("parameter", name, known)
-    values = {
-        path: parameters.checked({k: v for k, v in given.items() if k in defaults}, defaults)
-        for path, defaults in paths.items()
-    }
+    values = {path: parameters.checked(given, defaults) for path, defaults in paths.items()}
+    left_out = {path: why for path in paths if not names and (why := reason_to_skip(path, given))}
+    paths = {path: defaults for path, defaults in paths.items() if path not in left_out}
     for executed in (out / path.name for path in paths):
         # Only an earlier output may be replaced: anything else could be somebody's work.
         is_input = any(executed.resolve() == path.resolve() for path in paths)
@@ -152,4 +177,4 @@ def run_notebooks(names: Sequence[str], given: Mapping[str, Any], out: Path) -> 
         print(f"[{number}/{len(paths)}] {path.name}", flush=True)
         execute(path, values[path], out / path.name)
         print(f"    done in {time.monotonic() - began:.0f} s", flush=True)
-    print(f"The executed notebooks are in {out}")
+    print(*left_out.values(), f"The executed notebooks are in {out}", sep="\n")

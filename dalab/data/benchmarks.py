@@ -104,6 +104,12 @@ def _local_copy(parent: Path, name: str) -> Path | None:
     return next((each for each in same if each.is_dir()), None)
 
 
+def is_at_hand(name: str, domain: str) -> bool:
+    """Whether one domain of a benchmark can be read without a download."""
+    root = _local_copy(data_folder(), name)
+    return bool(root and _local_copy(root, domain))
+
+
 def benchmark_folder(name: str, domain: str) -> Path:
     """The folder that holds one domain of a benchmark."""
     root = _local_copy(data_folder(), name) or data_folder() / name
