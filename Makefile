@@ -11,10 +11,10 @@ run: .venv/.installed  # execute the course through papermill, into dalab-out/
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks
 
-# The course starts from an empty cache, which the student edition's test then shares.
+# The slow tests execute the student edition of each notebook once, starting from an empty cache.
 test: lint
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	DALAB_CACHE="$$cache" $(BIN)/pytest --nbmake notebooks tests
+	DALAB_CACHE="$$cache" $(BIN)/pytest
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,6 @@ dependencies:
   - filelock>=3.16
   - huggingface_hub>=0.30
   - ipykernel>=6.29
-  - ipywidgets>=8.1
   - jupyterlab>=4.2
   - matplotlib-base>=3.10
   - mlxtend>=0.23
@@ -29,7 +28,6 @@ dependencies:
   - timm>=1.0.15
   - torchvision>=0.26
   - tqdm>=4.66
-  - nbmake>=1.5
   - pytest>=8
   - pip
   - pip:

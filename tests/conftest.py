@@ -1,11 +1,13 @@
 import os
+import shutil
 
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 import torch
-from helpers import blobs, write_domain
+from helpers import SAMPLE_LESSON, blobs, write_domain
 from hypothesis import settings
+from refresh_notebooks import refresh
 
 import dalab
 
@@ -71,3 +73,12 @@ def resnet18():
     except dalab.DalabError:
         pytest.skip("the weights of resnet18 could not be downloaded")
     return "resnet18.tv_in1k"
+
+
+@pytest.fixture(scope="session")
+def sample_lesson(tmp_path_factory):
+    """A small lesson, executed and tidied as the real ones are before a commit."""
+    path = tmp_path_factory.mktemp("sample") / SAMPLE_LESSON.name
+    shutil.copy(SAMPLE_LESSON, path)
+    refresh(path)
+    return path

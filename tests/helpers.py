@@ -4,12 +4,14 @@ import subprocess
 import sys
 import time
 import zlib
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
 QUICK = {"steps": 12, "batch_size": 8}
+SAMPLE_LESSON = Path(__file__).parent / "fixtures" / "99_sample.ipynb"
 
 
 def blobs(source_classes, target_classes, n=30, width=48, noise=0.6, seed=0):
