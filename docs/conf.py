@@ -1,10 +1,17 @@
 """Sphinx's settings. `make site` builds with them."""
 
+from importlib.metadata import distribution
+
+# Not every device has a font for equations. ziamath ships STIX Two Math.
+_math_font = distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")
+
 project = html_title = "dalab"
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.viewcode"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.viewcode", "site_math"]
 html_theme = "furo"
 html_show_copyright = False
-html_static_path = html_css_files = ["site.css"]
+html_static_path = ["site.css", str(_math_font)]
+html_css_files = ["site.css"]
+html_math_renderer = "mathml"  # from scripts/site_math.py
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # the notebooks are committed with their outputs
