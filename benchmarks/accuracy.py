@@ -1,4 +1,4 @@
-"""Regenerate the recorded accuracy tables in dalab/recorded/.
+"""Regenerate the recorded accuracy tables in dalab/course/recorded/.
 
 python benchmarks/accuracy.py [SUITE ...]
 python benchmarks/accuracy.py office31 --recipe paper --finetune --runs runs/paper
@@ -18,10 +18,10 @@ from restyle import restyled
 import dalab
 from dalab import results
 from dalab.data.splits import standard_split
-from dalab.grid import Job
-from dalab.progress import progress_bar
+from dalab.runs.grid import Job
+from dalab.engine.progress import progress_bar
 from dalab.recipes import PLAIN
-from dalab.sweep import run_job, sweep
+from dalab.runs.sweep import run_job, sweep
 
 Options = dict[str, Any]
 Cases = Iterator[tuple[Options, dict[str, Options]]]  # a task, and the variants to run on it

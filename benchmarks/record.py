@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from dalab.storage import write_csv
+from dalab.data.storage import write_csv
 
 ROOT = Path(__file__).parent.parent
 RECORDED = ROOT / "dalab" / "recorded"

@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from dalab.data.domains import load_domain
 from dalab.data.images import read_image
-from dalab.storage import atomic, cache_folder
+from dalab.data.storage import atomic, cache_folder
 
 
 def drawing(image: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py
 
-The images are generated, and the backbone is small. It writes dalab/recorded/scale.csv.
+The images are generated, and the backbone is small. It writes dalab/course/recorded/scale.csv.
 """
 
 import os

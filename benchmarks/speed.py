@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [COMPARISON ...] [--repeats N]
 
-Run it on an idle machine. It needs Office-31, and writes dalab/recorded/speed.csv.
+Run it on an idle machine. It needs Office-31, and writes dalab/course/recorded/speed.csv.
 """
 
 import argparse

@@ -16,9 +16,9 @@ from PIL import Image
 
 import dalab
 from dalab.data.images import read_image
-from dalab.experiment import make_trainer, target_rows
-from dalab.inputs import load_inputs
-from dalab.planning import plan
+from dalab.runs.train import make_trainer, target_rows
+from dalab.engine.features import load_inputs
+from dalab.runs.plan import plan
 from dalab.recipes import PLAIN
 
 Figures = dict[str, float]

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Large tensors on 2 MB pages: with 4 kB ones, a CPU spends a fifth of each fine-tuning step mapping
 # memory. torch reads this when it makes its first tensor.
@@ -21,15 +21,16 @@ _HOMES = {
     "DalabError": "errors",
     "Method": "methods",
     "Options": "config",
-    "Run": "run",
+    "Run": "runs.run",
     "Task": "data.tasks",
-    "compare": "results",
-    "load_run": "run",
+    "audit": "runs.audit",
+    "compare": "runs.compare",
+    "load_run": "runs.run",
     "load_task": "data.tasks",
-    "summarise": "results",
-    "train": "experiment",
+    "summarise": "runs.tables",
+    "train": "runs.train",
 }
-_NESTED_MODULES = {"lesson": "course.lesson"}
+_NESTED_MODULES = {"lesson": "course.lesson", "recorded": "course.recorded"}
 __all__ = list(_HOMES)
 
 
@@ -44,4 +45,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_NESTED_MODULES, "diagnostics", "losses", "methods", "metrics", "plot"]
+    return [*__all__, *_NESTED_MODULES, "analysis", "losses", "methods", "metrics", "plot"]

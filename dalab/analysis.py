@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from dalab import losses
+from dalab.auto.geometry import thinned, unit
 from dalab.errors import listing
-from dalab.geometry import thinned, unit
-from dalab.run import Run
+from dalab.runs.run import Run
 
 SAMPLE = 2000
 
@@ -17,15 +17,19 @@ SAMPLE = 2000
 def summary(run: Run) -> pd.Series:
     """The run's diagnostics, each under a phrase that says what it is."""
     found: dict[str, Any] = run.diagnostics
+    share = found["unknown_share"]
     lines = {
         "Domain gap (1: as far apart as two classes)": f"{found['domain_gap']:.2f}",
-        "Estimated share of unknown images": f"{found['unknown_share']:.0%}",
+        "Estimated share of unknown images": "cannot tell" if share is None else f"{share:.0%}",
         "Share rejected": f"{found['rejected_share']:.0%}",
-        "Source classes that seem absent": listing(found["absent_classes"]) or "none",
+        "Classes that no image was given": listing(found["absent_classes"]) or "none",
         "Classes in effective use": f"{found['effective_classes']:.1f} of {len(run.classes)}",
         "Score for choosing among runs (at most 1)": f"{found['selection_score']:.3f}",
-        "Signs of collapse": " ".join(found["warnings"]) or "none",
+        "Warnings": " ".join(found["warnings"]) or "none",
     }
+    if checked := int(run.outputs["checked"].sum()):
+        lines["Checked images"] = f"{checked:,}"
+        lines["Adapted to the target"] = "yes" if found["adapted"] else "no"
     if found["source_accuracy"] is not None:
         lines["Accuracy on held-out source images"] = f"{found['source_accuracy']:.1%}"
     return pd.Series(lines, name=run.options.method)
@@ -56,7 +60,7 @@ def changes(run: Run, baseline: Run) -> pd.DataFrame:
 
 
 def check_first(run: Run, baseline: Run | None = None) -> pd.DataFrame:
-    """The accepted target images, most doubtful first, with the `doubt` of each from 0 to 1.
+    """The accepted, unchecked target images, most doubtful first, with the `doubt` of each from 0 to 1.
 
     Adaptation makes a model confident, even where it is wrong. So doubt is the mean rank of three
     signs: low confidence, low familiarity, and little support for the answer from the baseline.
@@ -68,7 +72,14 @@ def check_first(run: Run, baseline: Run | None = None) -> pd.DataFrame:
         signs.append(pd.Series(support.numpy(), index=run.target.index))
     doubt = sum(sign.rank(ascending=False, pct=True) for sign in signs) / len(signs)
     table = run.target[["path", "prediction", "confidence"]].assign(doubt=doubt)
-    return table[~run.target["rejected"]].sort_values("doubt", ascending=False, kind="stable")
+    return table[~run.target["rejected"] & ~run.target["checked"]].sort_values(
+        "doubt", ascending=False, kind="stable"
+    )
+
+
+def least_familiar(run: Run) -> pd.DataFrame:
+    """The target's images, least like any source class first: look here for unknown classes."""
+    return run.target[["path", "prediction", "familiarity"]].sort_values("familiarity")
 
 
 def candidate_classes(run: Run, most: int = 15) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from dalab import __version__
 from dalab.config import Options, check_options
 from dalab.data.splits import check_setting
 from dalab.errors import DalabError, unknown
+from dalab.recipes import check_request
 
 
 def _run(notebooks: list[str], parameters: list[list[str]], out: Path, device: str | None) -> None:
@@ -32,7 +33,7 @@ def _init(folder: Path, student: bool) -> None:
 
 def _train(source: list[str], target: list[str], out: Path, **given: Any) -> None:
     cut = {name: given.pop(name) for name in list(given) if name not in Options.model_fields}
-    options = check_options(given)
+    options = check_request(given)
     if cut["setting"]:
         check_setting(cut["setting"])
 
@@ -40,8 +41,8 @@ def _train(source: list[str], target: list[str], out: Path, **given: Any) -> Non
 
     task = load_task(_domains(source), _domains(target), **cut)
 
-    from dalab.experiment import train
-    from dalab.runtime import process_group
+    from dalab.engine.runtime import process_group
+    from dalab.runs.train import train
 
     with process_group(options.device) as leader:
         if leader:
@@ -60,8 +61,8 @@ def _predict(run: Path, images: list[str], out: Path, overwrite: bool) -> None:
     if out.exists() and not overwrite:
         raise DalabError(f"{out} exists already. Choose another name, or add --overwrite.")
 
-    from dalab.run import load_run
-    from dalab.storage import write_csv
+    from dalab.data.storage import write_csv
+    from dalab.runs.run import load_run
 
     predictions = load_run(run).predict(_domains(images))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -69,14 +70,39 @@ def _predict(run: Path, images: list[str], out: Path, overwrite: bool) -> None:
     print(f"{len(predictions):,} predictions are in {out}", file=sys.stderr)
 
 
+def _audit(
+    run: Path, labels: list[str], baseline: Path | None, sample: int | None, out: Path | None
+) -> None:
+    if bool(labels) == bool(out) or (labels and sample) or (sample is not None and sample < 1):
+        raise DalabError("Give labels to score, or else --sample N --out DIR to draw a sample.")
+
+    from dalab.runs.audit import audit, random_sample, write_list
+    from dalab.runs.run import load_run
+
+    opened = load_run(run)
+    if out is None:
+        print(audit(opened, _domains(labels), baseline).round(3).to_string())
+        return
+
+    from dalab.plot.pictures import save_contact_sheets
+
+    rows = random_sample(opened, sample or 50)
+    if opened.config["input"] == "images":
+        opened.images(rows.index)  # a missing file stops us before anything is written
+    write_list(rows[["path"]], out / "audit.csv")
+    if opened.config["input"] == "images":
+        save_contact_sheets(opened, rows.index, out / "audit.png")
+    print(f"Fill in the labels, then: dalab audit {run} {out / 'audit.csv'}", file=sys.stderr)
+
+
 def _sweep(grid: Path, out: Path, workers: int | None, slurm: bool) -> None:
-    from dalab.grid import read_grid
+    from dalab.runs.grid import read_grid
 
     if workers is not None and workers < 1:
         raise DalabError("--workers must be at least 1.")
     jobs, slurm_settings = read_grid(grid)
 
-    from dalab.sweep import sweep
+    from dalab.runs.sweep import sweep
 
     table = sweep(jobs, out, workers, slurm_settings if slurm else None)
     if failed := int((table["status"] == "failed").sum()):
@@ -150,6 +176,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         add(f"--{side}-classes", metavar="A,B,...", help=f"keep only these classes in the {side}")
     add("--setting", help="cut a standard split: closed, partial, open or universal")
     add("--ignore-target-labels", action="store_true", help="read the target as unlabelled")
+    add("--checked", metavar="LIST", help="target images that you have labelled, to train on")
     add("--out", type=Path, required=True, help="a new or empty folder for the run")
     _add_options(commands.choices["train"])
 
@@ -158,6 +185,13 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("images", nargs="+", help="images, folders, or .txt or .csv lists")
     add("--out", type=Path, required=True, help="the CSV file to write")
     add("--overwrite", action="store_true", help="replace that file if it exists")
+
+    add = command(_audit, "draw a sample of the target to label, or score a run on labels")
+    add("run", type=Path, help="a run folder")
+    add("labels", nargs="*", help="a filled-in audit.csv, or any labelled list or folder")
+    add("--baseline", type=Path, metavar="RUN", help="another run, to measure the gain over")
+    add("--sample", type=int, metavar="N", help="how many images to draw (default: 50)")
+    add("--out", type=Path, metavar="DIR", help="a folder for audit.csv and its contact sheet")
 
     add = command(_sweep, "run a grid of tasks, methods, options and seeds; skips finished runs")
     add("grid", type=Path, help="a YAML file")

@@ -8,19 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from dalab.errors import DalabError, unknown
 
-METHODS = ("source_only", "mcc", "dann", "uan")
-MAX_STEPS = 1_000_000
-
-
-def method_terms(method: str) -> list[str]:
-    """ "dann+mcc" is the terms dann and mcc."""
-    terms = [term.strip().lower() for term in method.split("+")]
-    for term in terms:
-        if term not in METHODS:
-            raise unknown("method", term, METHODS)
-    if len(set(terms)) < len(terms):
-        raise DalabError(f"The method {method!r} names a term twice.")
-    return terms
+# What is trained: a head on frozen features, an MLP on a table of measurements, a small CNN from
+# scratch, or a pretrained backbone.
+Regime = Literal["frozen", "table", "scratch", "pretrained"]
 
 
 class Options(BaseModel):
@@ -33,91 +23,66 @@ class Options(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    method: str = "mcc"
-    """source_only, mcc, dann or uan; terms add with +, as in mcc+uan"""
+    method: str = "auto"
+    """auto (ours), source_only, mcc, dann, uan or module:Class; the last five add with +"""
     backbone: str = "auto"
-    """auto, cnn, mlp, resnet50, dinov2 or any timm name"""
+    """auto, cnn, mlp, dinov2-small, dinov2, resnet50 or any timm name"""
     finetune: bool | Literal["auto"] = "auto"
     """train the backbone too; auto freezes a pretrained one and trains a fresh one"""
     recipe: Literal["default", "paper"] = "default"
     """default, or paper for the hyperparameters behind the published figures"""
     threshold: Literal["auto", "none"] | Annotated[float, Field(ge=-1, le=1)] = "none"
-    """when to say unknown: auto, none, or UAN's w0 from -1 to 1; auto for methods with uan"""
-    least_strays: float = Field(0.0, ge=0, le=1)
-    """for threshold auto: reject nothing unless more than this share is like no class"""
+    """when to say unknown: auto, none, or a cut from -1 to 1 such as UAN's w0"""
+    unknown_share: float | None = Field(None, ge=0, lt=1)
+    """reject this share of the target, if you know how much of it is of no source class"""
     seed: int = Field(0, ge=0, lt=2**31)
     """fixes the initial weights, the batches and the augmentation"""
 
-    steps: int = Field(300, ge=1, le=MAX_STEPS)
+    steps: int = Field(300, ge=1, le=1_000_000)
     """training steps"""
     batch_size: int = Field(128, ge=2, le=16_384)
     """examples from each domain in a step, over all processes"""
-    lr: float = Field(0.05, gt=0)
+    lr: float = Field(0.06, gt=0)
     """the initial learning rate of Nesterov SGD; a pretrained backbone gets a tenth"""
     lr_decay: float = Field(10.0, ge=0)
     """the rate is lr (1 + lr_decay t)^-0.75 as the progress t goes from 0 to 1"""
     weight_decay: float = Field(1e-3, ge=0)
     """L2 penalty on all weights"""
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: float = Field(0.015, ge=0, lt=1)
     """smoothing of the source labels"""
     balanced: bool = True
     """draw every source class equally often"""
     joint_forward: bool = True
     """both domains in one forward pass, so that BatchNorm pools them"""
     augment: Literal["none", "shift", "crop"] = "none"
-    """for images in training: none, shift (a few pixels) or crop (resized crops and flips)"""
+    """for a backbone that trains: none, shift (a few pixels) or crop (resized crops and flips)"""
     validation: float = Field(0.0, ge=0, le=0.5)
     """the share of the source held out to measure source accuracy"""
     observations: int = Field(0, ge=0, le=1000)
     """how many times to record target accuracy, for a curve that training never sees"""
 
     bottleneck: int = Field(256, ge=2, le=8192)
-    """the width of the features that G and the discriminators read"""
-    head: Literal["cosine", "batchnorm", "linear"] = "cosine"
-    """the bottleneck and G: cosine, batchnorm (with ReLU, as in MCC) or linear (as in UAN)"""
+    """the width of the features that G reads"""
+    head: Literal["batchnorm", "linear"] = "batchnorm"
+    """the bottleneck: batchnorm (with ReLU, as in MCC) or linear (as in UAN)"""
     dropout: float = Field(0.5, ge=0, lt=1)
     """dropout ahead of the bottleneck"""
     hidden_layers: int = Field(0, ge=0, le=16)
-    """layers of the mlp backbone ahead of the bottleneck"""
+    """layers of the mlp backbone; with any, an array is treated as a table of measurements"""
     image_size: int | None = Field(None, ge=8, le=1024)
     """the side of the images that the backbone sees; left out, the backbone's own"""
 
-    prepare: Literal["sphere", "standardise", "none"] = "sphere"
-    """for feature vectors: sphere (centred, reduced, of unit length), standardise or none"""
-    square_root: bool = True
-    """sphere: take the signed square root of each feature"""
-    centre_domains: bool = True
-    """sphere: give the target a centre of its own"""
-    whiten: bool = True
-    """shrink directions that vary within a class: in sphere, or else for threshold auto only"""
-
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(2.5, gt=0)
     """MCC's T"""
-    mu: float = Field(3.0, ge=0)
+    mu: float = Field(1.0, ge=0)
     """μ, the weight of the MCC loss"""
-    warm_up: float = Field(0.2, ge=0, lt=1)
-    """the share of training before μ starts to rise; 0 keeps μ constant, as in the paper"""
-    agreement: float = Field(2.0, ge=0)
-    """with mcc, on feature vectors: the weight of a term that makes target neighbours agree"""
-    drop_absent: bool = True
-    """stop predicting source classes that the target seems to lack; on by default with mcc only"""
-    absent_gate: float = Field(0.2, ge=0, le=1)
-    """the share of the classes that must seem absent before any is dropped"""
-    mcc_on_shared: bool = True
-    """in mcc+uan: weigh each example in MCC by UAN's w_t"""
     entropy_weighting: bool = True
     """MCC's weights W"""
     category_normalisation: bool = True
     """MCC's row normalisation"""
 
-    lam: float = Field(0.1, ge=0)
+    lam: float = Field(1.0, ge=0)
     """λ, the strength of adversarial alignment in UAN and DANN"""
-    lam_ramp: float = Field(1.0, gt=0, le=1)
-    """the share of training over which the gradient reversal reaches full strength"""
-    discriminator_width: int = Field(64, ge=1, le=8192)
-    """the width of the two hidden layers of D and D′"""
-    discriminator_dropout: float = Field(0.0, ge=0, lt=1)
-    """dropout in D and D′"""
     source_weighting: bool = True
     """UAN's w_s in the alignment loss"""
     target_weighting: bool = True
@@ -126,8 +91,6 @@ class Options(BaseModel):
     """the entropy term of UAN's weights"""
     weigh_by_similarity: bool = True
     """the d′ term of UAN's weights"""
-    source_temperature: float = Field(10.0, gt=0)
-    """the temperature of the entropy in w_s"""
 
     device: str = "auto"
     """auto (CUDA, then MPS, then CPU), cpu, mps, cuda or cuda:N"""
@@ -149,6 +112,19 @@ class Options(BaseModel):
         return str(value)
 
 
+class Settings(Options):
+    """The options with every choice made, and the constants that only a recipe sets."""
+
+    regime: Regime = "frozen"
+    discriminator_width: int = 64
+    discriminator_dropout: float = 0.5
+    d_prime_reads: Literal["features", "predictions"] = "predictions"
+    d_prime_noise: float = 0.7
+
+    def as_options(self) -> Options:
+        return Options(**self.model_dump(include=set(Options.model_fields)))
+
+
 def _words(annotation: Any) -> list[str]:
     """The words that an option accepts, read from its Literal types."""
     if isinstance(annotation, str):
@@ -158,14 +134,14 @@ def _words(annotation: Any) -> list[str]:
     return [word for part in get_args(annotation) for word in _words(part)]
 
 
-def check_options(given: Mapping[str, Any], *, own_method: bool = False) -> Options:
+def check_options(given: Mapping[str, Any]) -> Options:
     """Options from a user's words. None means "left out", except as a threshold."""
     for name in given:
         if name not in Options.model_fields:
             raise unknown("option", name, Options.model_fields)
     chosen = {name: v for name, v in given.items() if v is not None or name == "threshold"}
     try:
-        options = Options(**chosen)
+        return Options(**chosen)
     except ValidationError as error:
         problem = error.errors()[-1]
         name, value = str(problem["loc"][0]), problem["input"]
@@ -175,10 +151,3 @@ def check_options(given: Mapping[str, Any], *, own_method: bool = False) -> Opti
         if problem["type"].endswith(("parsing", "literal_error")) and _words(field.annotation):
             raise unknown(name, value, _words(field.annotation)) from None
         raise DalabError(f"{name} cannot be {value!r}. {problem['msg']}.") from None
-    terms = [] if own_method else method_terms(options.method)
-    if options.recipe == "paper" and len(terms) != 1:
-        raise DalabError(
-            f"No paper gives a recipe for {options.method}. Use the default recipe, or one of "
-            f"{', '.join(METHODS)} alone."
-        )
-    return options.model_copy(update={"method": "+".join(terms)}) if terms else options

@@ -58,17 +58,9 @@ def off_diagonal_mean(C: Tensor) -> Tensor:
 
 
 def mcc_loss(
-    logits: Tensor,
-    temperature: float = 2.5,
-    *,
-    shared: Tensor | None = None,
-    weighting: bool = True,
-    normalisation: bool = True,
+    logits: Tensor, temperature: float = 2.5, *, weighting: bool = True, normalisation: bool = True
 ) -> Tensor:
-    """The MCC loss of a batch of target logits, B x K.
-
-    `shared` is ours, for mcc+uan: a further weight for each example. The rest are ablations.
-    """
+    """The MCC loss of a batch of target logits, B x K. The two switches are for ablations."""
     if logits.ndim != 2 or temperature <= 0:
         raise ValueError(
             "mcc_loss needs logits of shape (batch, classes) and a temperature above 0, "
@@ -79,7 +71,7 @@ def mcc_loss(
     with torch.autocast(logits.device.type, enabled=False):
         Y = temperature_softmax(logits, temperature)
         W = entropy_weights(entropy(Y)) if weighting else Y.new_ones(B)
-        C = class_confusion(Y, W if shared is None else W * shared)
+        C = class_confusion(Y, W)
         # B / K is the mean row sum: the ablation keeps the loss's scale and drops only the balance.
         return off_diagonal_mean(category_normalisation(C) if normalisation else C / (B / K))
 
@@ -124,11 +116,3 @@ def domain_loss(
 def reversal_strength(progress: Tensor) -> Tensor:
     """2 / (1 + exp(−10 t)) − 1: from 0 to nearly 1 as the progress t goes from 0 to 1."""
     return 2 / (1 + torch.exp(-10 * progress)) - 1
-
-
-# Ours
-
-
-def disagreement(Z: Tensor, Z_neighbours: Tensor) -> Tensor:
-    """The mean squared distance between each example's prediction and its neighbour's."""
-    return (Z.softmax(dim=1) - Z_neighbours.softmax(dim=1)).square().sum(dim=1).mean()

@@ -1,4 +1,4 @@
-"""The networks that are trained: F and G, the discriminators, and the gradient reversal."""
+"""The papers' networks: F and G, the discriminators D and D′, and the gradient reversal."""
 
 from typing import Any
 
@@ -6,78 +6,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from dalab.config import Options
+from dalab.config import Settings
 
-COSINE_SCALE = 15.0  # cosines lie in [−1, 1], too narrow a range for a softmax to be confident
-IMPOSSIBLE = -1e4  # a logit whose probability is 0, yet which keeps sums finite
-
-
-class OnSphere(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return COSINE_SCALE * normalize(x, dim=1)
-
-
-class CosineClassifier(nn.Linear):
-    """Only the direction of each class's weights counts, so no class wins by being longer."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features @ normalize(self.weight, dim=1).T
+LENGTH = 4.0  # of what a D′ with noise reads; at length 1 it learns too slowly to keep up with G
 
 
 class Model(nn.Module):
     """The feature extractor F (a backbone, then a bottleneck) and the classifier G."""
 
-    present: Tensor  # the classes that the target may be given
-
-    def __init__(self, backbone: nn.Module, width: int, n_classes: int, options: Options) -> None:
+    def __init__(self, backbone: nn.Module, bottleneck: nn.Module, G: nn.Module) -> None:
         super().__init__()
-        cosine, d = options.head == "cosine", options.bottleneck
-        linear = nn.Linear(width, d, bias=not cosine)
-        ending: dict[str, list[nn.Module]] = {
-            "batchnorm": [nn.BatchNorm1d(d), nn.ReLU()],
-            "cosine": [OnSphere()],
-            "linear": [],
-        }
-        self.backbone = backbone
-        self.bottleneck = nn.Sequential(nn.Dropout(options.dropout), linear, *ending[options.head])
-        self.G = CosineClassifier(d, n_classes, bias=False) if cosine else nn.Linear(d, n_classes)
-        if cosine:
-            nn.init.orthogonal_(linear.weight)  # a rotation: it starts by keeping every angle
-        self.register_buffer("present", torch.ones(n_classes, dtype=torch.bool))
+        self.backbone, self.bottleneck, self.G = backbone, bottleneck, G
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features F(x) and the logits G(F(x))."""
         features = self.bottleneck(self.backbone(x))
         return features, self.G(features)
 
-    def without_absent(self, target_logits: Tensor) -> Tensor:
-        return target_logits.masked_fill(~self.present, IMPOSSIBLE)
 
-    @torch.no_grad()
-    def start_from(self, class_means: Tensor) -> None:
-        """Begin as the nearest-mean classifier, which is already good on frozen features."""
-        self.G.weight.copy_(normalize(self.eval()(class_means)[0], dim=1))
-
-
-def small_cnn() -> nn.Sequential:
-    """Three strided convolutions: enough for digits, and quick enough for a classroom."""
-    layers: list[nn.Module] = []
-    for inputs, outputs, kernel in [(3, 16, 5), (16, 32, 3), (32, 64, 3)]:
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=kernel // 2, bias=False)
-        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten())
-
-
-def mlp(inputs: int, width: int, hidden_layers: int) -> nn.Sequential:
-    """Fully connected layers. With none, features go straight to the bottleneck."""
-    layers: list[nn.Module] = []
-    for layer in range(hidden_layers):
-        layers += [nn.Linear(width if layer else inputs, width), nn.BatchNorm1d(width), nn.ReLU()]
-    return nn.Sequential(*layers)
+def bottleneck(inputs: int, options: Settings) -> nn.Sequential:
+    """One linear layer, as in UAN. MCC follows it with BatchNorm and ReLU."""
+    layers = nn.Sequential(nn.Dropout(options.dropout), nn.Linear(inputs, options.bottleneck))
+    if options.head == "batchnorm":
+        layers.extend([nn.BatchNorm1d(options.bottleneck), nn.ReLU()])
+    return layers
 
 
 class Discriminator(nn.Sequential):
-    """D or D′: from features to one logit for each example, high for "source"."""
+    """From features to one logit for each example, high for "source"."""
 
     def __init__(self, inputs: int, width: int = 128, dropout: float = 0.0) -> None:
         super().__init__(
@@ -86,9 +42,32 @@ class Discriminator(nn.Sequential):
             *(nn.Linear(width, 1), nn.Flatten(0)),
         )
 
-    @classmethod
-    def like(cls, options: Options) -> "Discriminator":
-        return cls(options.bottleneck, options.discriminator_width, options.discriminator_dropout)
+
+class DomainSimilarity(nn.Module):
+    """D′: a discriminator that only measures. The sigmoid of its output is d′.
+
+    In the paper it reads the features F(x) as they are. On a small dataset it then learns the
+    examples by heart, and d′ is 1 on all the source and 0 on all the target. So the `default`
+    recipe adds noise, and on frozen features has it read the predictions.
+    """
+
+    def __init__(self, n_classes: int, options: Settings) -> None:
+        super().__init__()
+        self.reads, self.noise = options.d_prime_reads, options.d_prime_noise
+        inputs = options.bottleneck if self.reads == "features" else n_classes
+        self.network = Discriminator(
+            inputs, options.discriminator_width, options.discriminator_dropout
+        )
+
+    def forward(self, features: Tensor, logits: Tensor) -> Tensor:
+        # The predictions are softened, so that the runners-up show.
+        x = features if self.reads == "features" else torch.softmax(logits / 2, dim=1)
+        x = x.detach()  # or F would learn to fool D′, as it does D
+        if self.noise:
+            x = LENGTH * normalize(x)  # so that the noise means the same in every network
+        if self.noise and self.training:
+            x = x + self.noise * torch.randn_like(x)
+        return self.network(x).float()
 
 
 class ScaleGradient(torch.autograd.Function):

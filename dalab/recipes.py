@@ -1,59 +1,69 @@
-"""The hyperparameters: ours for each kind of input, and the papers'.
+"""Each method's hyperparameters, and which options it reads. Nothing slow is imported.
 
 No recipe knows the dataset's name or the setting.
 """
 
 import math
-from typing import Any, Literal
+import re
+from collections.abc import Mapping
+from typing import Any
 
-from dalab.config import Options
+from dalab.config import Options, Regime, Settings, check_options
+from dalab.errors import DalabError, unknown
 
-# What is trained: a head on frozen features, an MLP on a few raw measurements, a small CNN from
-# scratch, or a pretrained backbone.
-Regime = Literal["frozen", "points", "scratch", "pretrained"]
+_SIGNALS = {"weigh_by_entropy", "weigh_by_similarity"}  # they also shape any method's w_t
+_ADAPTING = {"joint_forward"} | _SIGNALS
+# The built-in methods, each with those of its options that some other method ignores.
+METHODS = {
+    "auto": {"mu", "temperature"},
+    "source_only": _SIGNALS,
+    "mcc": _ADAPTING | {"mu", "temperature", "entropy_weighting", "category_normalisation"},
+    "dann": _ADAPTING | {"lam"},
+    "uan": _ADAPTING | {"lam", "source_weighting", "target_weighting"},
+}
 
-# Where features are learned, the head, T and μ are those of the MCC paper.
-_LEARNED = {"head": "batchnorm", "dropout": 0.0, "temperature": 2.5, "mu": 1.0, "agreement": 0.0}
-_LEARNED |= {"prepare": "none", "label_smoothing": 0.1, "warm_up": 0.3, "absent_gate": 0.3}
-_LEARNED |= {"least_strays": 0.15}  # features fitted to the source leave more of a target astray
-
+# The head, the optimiser and the length of training: the same for every paper's method.
+_LEARNED = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
+_LEARNED |= {"d_prime_reads": "features", "d_prime_noise": 0.3}
 DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {},  # the values in `Options`
-    "points": _LEARNED
-    | {"prepare": "standardise", "hidden_layers": 2, "bottleneck": 64, "precision": "float32"},
+    "table": _LEARNED | {"hidden_layers": 2, "bottleneck": 64, "precision": "float32"},
     "scratch": _LEARNED | {"batch_size": 64, "bottleneck": 128, "augment": "shift"},
     "pretrained": _LEARNED
     | {"steps": 2000, "batch_size": 36, "lr": 0.005, "lr_decay": 2.0, "augment": "crop"},
 }
 
-# The methods as their papers have them: all that we add to the losses, switched off.
-PLAIN: dict[str, Any] = {"warm_up": 0.0, "agreement": 0.0, "drop_absent": False}
+# How `auto` trains its classifier, which starts from the class means and has little left to learn.
+AUTO_HEAD: dict[str, Any] = {
+    "steps": 60,
+    "batch_size": 512,
+    "lr": 0.2,
+    "lr_decay": 0.0,
+    "weight_decay": 0.0,
+    "label_smoothing": 0.0,
+    "precision": "float32",
+}
 
-_PAPER = PLAIN | {"prepare": "none", "head": "batchnorm", "dropout": 0.0, "label_smoothing": 0.0}
+_PAPER = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
+_PAPER |= {"d_prime_reads": "features", "d_prime_noise": 0.0}
 _PAPER_MCC = _PAPER | {
     "steps": 10_000,
     "batch_size": 36,
     "lr": 0.005,
     "lr_decay": 10.0,  # 0.001 a step
-    "weight_decay": 1e-3,
     "bottleneck": 1024,
     "balanced": False,
-    "temperature": 2.5,
-    "mu": 1.0,
 }
 _PAPER_ADVERSARIAL = _PAPER | {
     "steps": 20_000,
     "lr_decay": 20.0,  # 0.001 a step
     "bottleneck": 256,
     "discriminator_width": 1024,
-    "lam": 1.0,
-    "lam_ramp": 0.5,  # 10,000 steps
 }
 PAPER: dict[str, dict[str, Any]] = {
     "mcc": _PAPER_MCC,
     "source_only": _PAPER_MCC,
-    "dann": _PAPER_ADVERSARIAL
-    | {"batch_size": 32, "lr": 0.01, "weight_decay": 1e-3, "balanced": False},
+    "dann": _PAPER_ADVERSARIAL | {"batch_size": 32, "lr": 0.01, "balanced": False},
     "uan": _PAPER_ADVERSARIAL
     | {
         "batch_size": 36,
@@ -61,29 +71,78 @@ PAPER: dict[str, dict[str, Any]] = {
         "weight_decay": 5e-4,
         "head": "linear",
         "discriminator_dropout": 0.5,
-        "source_temperature": 10.0,
-        "balanced": True,
         "joint_forward": False,
     },
 }
 
 
-def default_threshold(method: str, recipe: str | None) -> str | float:
-    if "uan" not in method.split("+"):
-        return "none"
-    return -0.5 if recipe == "paper" else "auto"
+def method_terms(method: str) -> list[str]:
+    """The terms of a name such as "dann+mcc" or "uan+mine:Entropy(weight=0.3)"."""
+    outside_brackets = r"\+(?![^(]*\))"
+    terms = [term.strip() for term in re.split(outside_brackets, method)]
+    terms = [term if ":" in term else term.lower() for term in terms]
+    for term in terms:
+        if ":" not in term and term not in METHODS:
+            raise unknown("method", term, [*METHODS, "module:Class"])
+    if len(set(terms)) < len(terms):
+        raise DalabError(f"The method {method!r} names a term twice.")
+    if "auto" in terms and len(terms) > 1:
+        raise DalabError(f"auto is a whole method, and adds to no other, as it does in {method!r}.")
+    return terms
 
 
-def with_recipe(options: Options, regime: Regime, n_classes: int) -> Options:
-    """Fill in what the user left out."""
-    recipe = DEFAULT[regime].copy()
-    recipe["threshold"] = default_threshold(options.method, options.recipe)
-    if regime == "frozen":
+def ignored_by(method: str) -> set[str]:
+    """The options that would do nothing. A user's own method may read any."""
+    special = set().union(*METHODS.values())
+    return special.difference(*(METHODS.get(term, special) for term in method_terms(method)))
+
+
+def check_request(given: Mapping[str, Any]) -> Options:
+    """A user's options, checked as far as they can be without the task."""
+    options = check_options(given)
+    method = "+".join(method_terms(options.method))
+    if options.recipe == "paper" and method not in PAPER:
+        raise DalabError(
+            f"No paper gives a recipe for {method}. Name a method that has one "
+            f"({', '.join(PAPER)}), or use the default recipe."
+        )
+    if options.unknown_share is not None and given.get("threshold", "auto") != "auto":
+        raise DalabError("unknown_share sets the threshold: give one or the other.")
+    refuse_unused(options, Options(), ignored_by(method), f"the method {method}")
+    return options.model_copy(update={"method": method})
+
+
+def refuse_unused(options: Options, defaults: Options, unused: set[str], user: str) -> None:
+    for name in sorted(unused & options.model_fields_set):
+        if getattr(options, name) != getattr(defaults, name):
+            raise DalabError(f"The option {name} does nothing for {user}. Leave it out.")
+
+
+def default_threshold(options: Options) -> str | float:
+    """A method rejects unasked only if rejecting is a part of it."""
+    if options.unknown_share is not None:
+        return "auto"
+    if options.method == "uan" and options.recipe == "paper":
+        return -0.5
+    return "auto" if {"auto", "uan"} & set(method_terms(options.method)) else "none"
+
+
+def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, Any]:
+    """The values for whatever the user left out."""
+    recipe = DEFAULT[regime] | {"regime": regime, "threshold": default_threshold(options)}
+    if regime == "frozen" and options.method == "auto":
+        recipe |= AUTO_HEAD | {"precision": "auto"}  # which is then the backbone's alone
+    elif regime == "frozen":
         # A batch has to reach every class for MCC to see their confusion, and G needs room for all.
         size = min(2 ** math.ceil(math.log2(n_classes)), 1024)
         recipe |= {"batch_size": max(128, size), "bottleneck": max(256, size // 2)}
-    if "mcc" not in options.method.split("+"):
-        recipe |= {"agreement": 0.0, "drop_absent": False}
-    if options.recipe == "paper":
-        recipe |= PAPER[options.method]
-    return Options(**recipe | options.model_dump(exclude_unset=True))
+    return recipe | (PAPER[options.method] if options.recipe == "paper" else {})
+
+
+def with_recipe(options: Options, regime: Regime, n_classes: int) -> Settings:
+    recipe = recipe_for(options, regime, n_classes)
+    unused = {"augment"} if regime in ("frozen", "table") else {"hidden_layers"}
+    if regime == "frozen" and options.method == "auto":
+        unused |= {"head", "dropout", "hidden_layers"}
+    refuse_unused(options, Settings(**recipe), unused, f"{options.method} on these inputs")
+    return Settings(**recipe | options.model_dump(exclude_unset=True))

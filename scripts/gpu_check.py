@@ -34,7 +34,7 @@ if __name__ == "__main__":
     RECORD.write_text(
         f"# GPU record\n\n`make gpu-check` on {torch.cuda.get_device_name()}, with torch "
         f"{torch.__version__}, on {date.today()}. The benchmark's figures are in "
-        "`dalab/recorded/speed_gpu.csv`.\n\n| Check | Outcome | Seconds |\n|---|---|---|\n"
+        "`dalab/course/recorded/speed_gpu.csv`.\n\n| Check | Outcome | Seconds |\n|---|---|---|\n"
         + "\n".join(rows)
         + "\n"
     )

@@ -11,7 +11,7 @@ from helpers import write_domain
 import dalab
 from dalab.data.checked import labels_for
 from dalab.errors import DalabError, DalabWarning
-from dalab.storage import write_csv
+from dalab.data.storage import write_csv
 
 
 def checked_list(folder, *rows):

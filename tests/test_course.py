@@ -194,4 +194,4 @@ def test_the_wheel_ships_the_notebooks_and_the_recorded_results(tmp_path):
     assert {
         f"dalab/{path.relative_to(ROOT).as_posix()}" for path in notebooks.everything()
     } <= names
-    assert "dalab/recorded/office31.csv" in names
+    assert "dalab/course/recorded/office31.csv" in names

@@ -5,8 +5,8 @@ import torch
 from helpers import QUICK, blobs
 
 import dalab
-from dalab.experiment import make_trainer
-from dalab.planning import plan
+from dalab.runs.train import make_trainer
+from dalab.runs.plan import plan
 
 pytestmark = pytest.mark.cuda
 

@@ -9,9 +9,9 @@ import torch
 from helpers import blobs
 
 import dalab
-from dalab.experiment import make_trainer
-from dalab.planning import plan
-from dalab.runtime import process_group
+from dalab.runs.train import make_trainer
+from dalab.runs.plan import plan
+from dalab.engine.runtime import process_group
 
 # No BatchNorm and no dropout, so that splitting a batch should change nothing.
 OPTIONS = {"steps": 40, "batch_size": 16, "dropout": 0, "device": "cpu", "precision": "float32"}

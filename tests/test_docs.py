@@ -15,7 +15,7 @@ from dalab import Options
 from dalab.cli import parse
 from dalab.config import check_options
 from dalab.course import notebooks
-from dalab.grid import read_grid
+from dalab.runs.grid import read_grid
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

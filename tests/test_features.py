@@ -83,8 +83,8 @@ def test_features_equal_those_of_plain_timm(resnet18, tmp_path):
     import timm
     from PIL import Image
 
-    from dalab.inputs import load_inputs
-    from dalab.runtime import Runtime
+    from dalab.engine.features import load_inputs
+    from dalab.engine.runtime import Runtime
 
     files = sorted(write_domain(tmp_path, "ab", n=1, side=300).rglob("*.png"))
     options = dalab.Options(backbone=resnet18, finetune=False, image_size=224)

@@ -19,7 +19,7 @@ from refresh_notebooks import add_nbgrader_metadata
 
 from dalab import lesson
 from dalab.course import notebooks
-from dalab.storage import write_json
+from dalab.data.storage import write_json
 
 WITHOUT_EXERCISES = ("00", "12", "13")  # these may have some, but need not
 

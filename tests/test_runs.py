@@ -15,7 +15,7 @@ from helpers import QUICK, blobs, command, kill_when, same_weights, tiny_backbon
 import dalab
 from dalab.cli import main
 from dalab.errors import DalabError
-from dalab.folders import reserved
+from dalab.runs.folders import reserved
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

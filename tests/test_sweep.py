@@ -4,7 +4,7 @@ import pytest
 import dalab
 from dalab.cli import main
 from dalab.errors import DalabError
-from dalab.grid import read_grid
+from dalab.runs.grid import read_grid
 
 GRID = """
 tasks:

@@ -10,7 +10,7 @@ import dalab
 from dalab import losses
 from dalab.errors import DalabError, DalabWarning
 from dalab.methods import Batch, as_method, set_up
-from dalab.planning import plan
+from dalab.runs.plan import plan
 from dalab.recipes import PLAIN
 from dalab.training import learning_rate
 

@@ -12,7 +12,7 @@ from IPython.display import display
 from PIL import Image
 
 from dalab.data.display import as_html_text
-from dalab.progress import progress_bar
+from dalab.engine.progress import progress_bar
 
 # An untrusted notebook loses `onload`. What remains is the first picture, and the note under it.
 PLAYER = """<div class="frames"><div style="display: none; gap: 1em; align-items: center">

@@ -1,9 +1,9 @@
 """The lessons' plumbing: checked parameters, shared runs, self-checks and sliders."""
 
+import shutil
 import warnings
 from collections.abc import Iterable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,21 +13,24 @@ from IPython.display import display
 from matplotlib_inline.backend_inline import set_matplotlib_formats
 from torch import Tensor
 
-from dalab import experiment, results
 from dalab.course import parameters
 from dalab.course.exercises import WrongAnswer, expect, self_check  # noqa: F401 (lessons call them)
 from dalab.course.frames import animation, slider  # noqa: F401
 from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
+from dalab.data.storage import cache_folder
 from dalab.data.tasks import Task
-from dalab.errors import DalabError, DalabWarning
-from dalab.inputs import load_inputs
+from dalab.engine.features import load_inputs
+from dalab.engine.runtime import Runtime
+from dalab.errors import DalabError, DalabWarning, DamagedRun
 from dalab.methods import Method
-from dalab.planning import plan
 from dalab.plot.style import STYLE
-from dalab.run import Run
-from dalab.runtime import Runtime
-from dalab.storage import cache_folder, fingerprint
+from dalab.runs import compare as comparing
+from dalab.runs import tables
+from dalab.runs import train as training
+from dalab.runs.compare import baseline_options  # noqa: F401
+from dalab.runs.plan import plan
+from dalab.runs.run import Run
 
 
 def setup(namespace: dict[str, Any]) -> None:
@@ -54,38 +57,32 @@ def say(text: str) -> None:
     display({"text/html": f"<p>{as_html_text(text)}</p>", "text/plain": text}, raw=True)
 
 
-@cache
-def _code_version() -> str:
-    package = Path(__file__).parent.parent
-    files = sorted([*package.glob("*.py"), *package.glob("data/*.py")])
-    return fingerprint([file.read_text("utf-8") for file in files])
-
-
-def train(task: Task, method: Method | str = "mcc", progress: bool = False, **options: Any) -> Run:
+def train(task: Task, method: Method | str = "auto", progress: bool = True, **options: Any) -> Run:
     """`dalab.train`, remembered on disk: lessons that need the same run train it only once.
 
     A method that you wrote is always trained afresh. Warnings stay in `run.diagnostics`.
     """
     with warnings.catch_warnings(action="ignore", category=DalabWarning):
-        folder = None
-        if isinstance(method, str) and "observer" not in options:
-            run_id = plan(task, method, **options).config["id"]
-            folder = cache_folder("lessons") / _code_version() / run_id
-        return experiment.train(task, method, out=folder, progress=progress, **options)
+        if not isinstance(method, str) or "observer" in options:
+            return training.train(task, method, progress=progress, **options)
+        folder = cache_folder("lessons") / plan(task, method, **options).config["id"]
+        try:
+            return training.train(task, method, out=folder, progress=progress, **options)
+        except DamagedRun:
+            shutil.rmtree(folder)
+            return training.train(task, method, out=folder, progress=progress, **options)
 
 
-compare = partial(results.compare, trainer=train)
+compare = partial(comparing.compare, trainer=train)
 
 
-def table(runs: dict[str, Iterable[Run]], name: str = "variant") -> pd.DataFrame:
-    """Rows for `dalab.summarise` and `plot.scores`, from a list of runs under each label."""
-    return results.table(
-        {name: label} | results.row(r) for label, each in runs.items() for r in each
-    )
+def table(runs: dict[str, Iterable[Run]]) -> pd.DataFrame:
+    """Rows for `dalab.summarise` and `plot.scores`, from a list of runs under each name."""
+    return tables.table(tables.row(run, name) for name, each in runs.items() for run in each)
 
 
 def backbone_features(run: Run) -> tuple[Tensor, Tensor]:
-    """What the run's backbone makes of its source and its target, before any preparation."""
+    """What the run's backbone makes of its source and its target, before any scaling."""
     task, runtime = run.task, Runtime.like(run.options.device, run.options.precision)
     if task is None:
         raise DalabError("A run opened from its folder no longer has the training examples.")

@@ -14,8 +14,8 @@ from unittest import mock
 
 from dalab.course import parameters
 from dalab.data.benchmarks import BENCHMARKS, is_at_hand
+from dalab.data.storage import read_json, write_json
 from dalab.errors import DalabError, listing, unknown
-from dalab.storage import read_json, write_json
 
 SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?### END SOLUTION", re.MULTILINE | re.DOTALL)
 STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError"

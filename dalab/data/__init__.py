@@ -1,1 +1,1 @@
-"""From a domain's name to tensors: domains, tasks, cached features and batches."""
+"""From a domain's name to tensors: domains, tasks, images and batches."""

@@ -3,7 +3,7 @@
 import copy
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 from dalab.data.images import Item, read_images
-from dalab.storage import cache_folder
+from dalab.data.storage import cache_folder
 
 HOST_BYTES = 2**28  # decoded images beyond this wait on disk, unless a GPU has room for them
 DECODE_CHUNK = 256
@@ -25,7 +25,9 @@ def stored_side(side: int) -> int:
 class Images:
     """Images decoded once, as bytes: on the device when they fit, streamed from disk when not."""
 
-    def __init__(self, items: Sequence[Item], side: int, device: torch.device) -> None:
+    def __init__(
+        self, items: Sequence[Item], digests: Sequence[str], side: int, device: torch.device
+    ) -> None:
         self.side, self.device = side, device
         self.rows = torch.arange(len(items))
         self.shape = (len(items), stored_side(side), stored_side(side), 3)
@@ -34,9 +36,10 @@ class Images:
         self.resident = torch.empty(self.shape, dtype=torch.uint8, device=device) if fits else None
         self.file = None if fits else tempfile.TemporaryFile(dir=cache_folder("decoded"))  # noqa: SIM115
         for start in range(0, len(items), DECODE_CHUNK):
-            chunk = read_images(items[start : start + DECODE_CHUNK], self.shape[1], among=items)
+            rows = slice(start, start + DECODE_CHUNK)
+            chunk = read_images(items[rows], self.shape[1], items, digests[rows])
             if self.resident is not None:
-                self.resident[start : start + DECODE_CHUNK] = torch.from_numpy(chunk)
+                self.resident[rows] = torch.from_numpy(chunk)
             elif self.file is not None:
                 self.file.write(chunk.data)
                 self.file.flush()
@@ -49,9 +52,6 @@ class Images:
         part = copy.copy(self)
         part.rows = self.rows[rows]
         return part
-
-    def split(self, sizes: list[int]) -> list["Images"]:
-        return [self.take(rows) for rows in torch.arange(len(self)).split(sizes)]
 
     def pixels(self, rows: Tensor) -> Tensor:
         """B x 3 x H x W bytes, channels last in memory. `rows` is on the host."""
@@ -132,15 +132,6 @@ def draw_rows(
     return drawn.view(steps, batch_size)
 
 
-def in_pairs(rows: Tensor, neighbours: Tensor, seed: int) -> Tensor:
-    """Batches in which every second row is one of the neighbours of the row before it."""
-    paired, firsts = rows.clone(), rows[:, :-1:2]
-    generator = torch.Generator().manual_seed(seed)
-    which = torch.randint(neighbours.shape[1], firsts.shape, generator=generator)
-    paired[:, 1::2] = neighbours[firsts, which]
-    return paired
-
-
 def held_out(labels: Tensor, share: float, seed: int) -> Tensor:
     """A mask of this share of each class, rounded down so that no class is left empty."""
     generator = torch.Generator().manual_seed(seed)
@@ -152,17 +143,11 @@ def held_out(labels: Tensor, share: float, seed: int) -> Tensor:
     return mask
 
 
-class Batches:
-    """One domain's inputs for each step of training."""
-
-    def __init__(
-        self, inputs: Tensor | Images, rows: Tensor, device: torch.device, augment: str = "none"
-    ) -> None:
-        self.inputs, self.rows, self.augment = inputs, rows, AUGMENTATIONS[augment]
-        if isinstance(inputs, Tensor):
-            self.inputs, self.rows = inputs.to(device), rows.to(device)
-
-    def __getitem__(self, step: int) -> Tensor:
-        if isinstance(self.inputs, Tensor):
-            return self.inputs.index_select(0, self.rows[step])
-        return self.augment(self.inputs.pixels(self.rows[step]), self.inputs.side)
+def reader(
+    inputs: Tensor | Images, rows: Tensor, device: torch.device, augment: str = "none"
+) -> Callable[[int], Tensor]:
+    """A function from a step's number to its examples, given the rows for every step."""
+    if isinstance(inputs, Images):
+        return lambda step: AUGMENTATIONS[augment](inputs.pixels(rows[step]), inputs.side)
+    x, rows = inputs.to(device), rows.to(device)
+    return lambda step: x.index_select(0, rows[step])

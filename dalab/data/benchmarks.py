@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from dalab.data.files import LITTER, images_under
 from dalab.data.images import SUFFIXES
 from dalab.data.names import class_key
+from dalab.data.storage import data_folder
 from dalab.errors import DalabError
-from dalab.storage import data_folder
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from dalab.data.files import Labelled, is_image, read_folder
 from dalab.data.images import Item, to_bytes
 from dalab.data.lists import LIST_SUFFIXES, read_list
 from dalab.data.names import PLACEHOLDERS, class_key
+from dalab.data.storage import atomic, cache_folder, fingerprint
 from dalab.errors import DalabError, listing, unknown
-from dalab.storage import atomic, cache_folder, fingerprint
 
 Spelling = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

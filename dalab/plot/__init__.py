@@ -11,9 +11,10 @@ from dalab.plot.distributions import (
     histogram,
     transferability,
 )
-from dalab.plot.maps import decision_boundary, tsne
+from dalab.plot.maps import tsne
 from dalab.plot.matrices import class_correlation, confusion_matrix, matrix
-from dalab.plot.pictures import images
+from dalab.plot.pictures import contact_sheet, images
+from dalab.plot.plane import decision_boundary
 from dalab.plot.sets import label_sets
 from dalab.plot.style import COLOURS, method_colour
 
@@ -23,6 +24,7 @@ __all__ = [
     "class_correlation",
     "class_shares",
     "confusion_matrix",
+    "contact_sheet",
     "decision_boundary",
     "domain_similarity",
     "entropy",

@@ -20,13 +20,13 @@ from dalab.plot.style import (
     plain,
     styled,
 )
-from dalab.results import over_seeds
-from dalab.run import Run
+from dalab.runs.run import Run
+from dalab.runs.tables import over_seeds
 
 TITLES = {
     "cross_entropy": "Source cross-entropy",
     "mcc": "MCC term, μL",
-    "agreement": "Neighbour term",
+    "hold": "Held to the first guess",
     "dann": "Domain loss",
     "E_D": "Alignment, $E_D$",
     "E_D_prime": "Domain similarity, $E_{D'}$",
@@ -117,22 +117,25 @@ def threshold_sweep(run: Run, score: str = "weight", ax: Axes | None = None) -> 
 
 def threshold_on(run: Run, score: str) -> float | None:
     """Where the run cuts this score, if it does."""
-    threshold = run.options.threshold
-    if score == "familiarity" and threshold == "auto":
-        return float(run.predictor.familiarity.threshold)
-    return threshold if score == "weight" and isinstance(threshold, float) else None
+    by_w_t = run.target["familiarity"].equals(run.target["weight"])
+    if run.config["format"] == 1:
+        is_cut = score == ("familiarity" if run.options.threshold == "auto" else "weight")
+    else:
+        is_cut = score == "familiarity" or (score == "weight" and by_w_t)
+    cut = float(run.predictor.cut)
+    return cut if is_cut and np.isfinite(cut) else None
 
 
 @styled
 def scores(
     results: pd.DataFrame,
     value: str = "accuracy",
-    by: str | Sequence[str] = "method",
+    by: str | Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A dot for each seed and a bar for their mean, from `dalab.compare` or a sweep's results."""
-    by = [by] if isinstance(by, str) else list(by)
-    groups: Any = over_seeds(results, by, [value]).groupby(by, sort=False, dropna=False)
+    each_seed, by = over_seeds(results, by, [value])
+    groups: Any = each_seed.groupby(by, sort=False, dropna=False)
     ax = axes(ax, (6, 1.1 + 0.32 * len(groups)))
     names = []
     for position, (key, rows) in enumerate(groups):

@@ -10,7 +10,7 @@ from torch import Tensor
 from dalab import losses
 from dalab.plot.curves import threshold_on
 from dalab.plot.style import COLOURS, GREY, INK, axes, legend_below, method_colour, plain, styled
-from dalab.run import Run
+from dalab.runs.run import Run
 
 
 @styled
@@ -56,7 +56,7 @@ def entropy(run: Run, ax: Axes | None = None) -> Axes:
 @styled
 def _with_threshold(run: Run, column: str, label: str, ax: Axes | None) -> Axes:
     ax = histogram(run.target, column, label, ax)
-    if (threshold := threshold_on(run, column)) is not None and np.isfinite(threshold):
+    if (threshold := threshold_on(run, column)) is not None:
         ax.axvline(threshold, color=INK, linestyle=":", label="rejected below this")
         legend_below(ax)
     return ax
@@ -71,7 +71,7 @@ def transferability(run: Run) -> Axes:
 
 
 def familiarity(run: Run, ax: Axes | None = None) -> Axes:
-    """The score that `threshold="auto"` cuts, for the target."""
+    """The score that the threshold cuts, for the target: `auto`'s own, or else w_t."""
     return _with_threshold(run, "familiarity", "Familiarity", ax)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dalab import losses
 from dalab.plot.style import INK, axes, need_labels, plain, styled
-from dalab.run import Run
+from dalab.runs.run import Run
 
 MOST_CLASSES = 32
 

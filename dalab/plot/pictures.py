@@ -1,6 +1,7 @@
 """The images behind the numbers."""
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,9 +9,10 @@ from matplotlib.axes import Axes
 
 from dalab.data.tasks import Task
 from dalab.plot.style import GREY, plain, styled
-from dalab.run import Run
+from dalab.runs.run import Run
 
 MOST_STRIPS = 15
+SHEET = (10, 5)  # rows and columns of images on a contact sheet
 
 
 @styled
@@ -43,3 +45,29 @@ def images(
         ax.tick_params(length=0)
         ax.set_title(plain(title, 90), loc="left")
     return panels[0, 0]
+
+
+@styled
+def contact_sheet(run: Run, rows: Iterable[int], first: int = 1, columns: int = SHEET[1]) -> Axes:
+    """Numbered images with their file names, to label from. Answers would sway you, so none shows."""
+    rows = list(rows)
+    lines = max(1, -(-len(rows) // columns))
+    _, panels = plt.subplots(lines, columns, figsize=(9, 9.9 / columns * lines), squeeze=False)
+    for ax in panels.flat:
+        ax.set_axis_off()
+    for place, (row, picture) in enumerate(zip(rows, run.images(rows, 256), strict=True)):
+        name = plain(Path(run.outputs["path"][row]).name, 110 // columns)
+        panels.flat[place].imshow(picture)
+        panels.flat[place].set_title(
+            f"{first + place}: {name}", size=8 if columns < 7 else 6, pad=2
+        )
+    return panels[0, 0]
+
+
+def save_contact_sheets(run: Run, rows: Iterable[int], file: Path) -> None:
+    """Fifty images to a sheet. Later sheets are numbered: audit.png, audit-2.png and so on."""
+    rows, size = list(rows), SHEET[0] * SHEET[1]
+    for page, start in enumerate(range(0, len(rows), size), start=1):
+        contact_sheet(run, rows[start : start + size], start + 1)
+        plt.savefig(file if page == 1 else file.with_stem(f"{file.stem}-{page}"), dpi=150)
+        plt.close()

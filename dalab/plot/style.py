@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 
 from dalab.errors import DalabError
-from dalab.run import Run
+from dalab.runs.run import Run
 
 P = ParamSpec("P")
 
@@ -39,7 +39,8 @@ _METHOD_COLOURS = {
     "mcc": GREEN,
     "dann": "#882255",
     "uan": PINK,
-    "mcc+uan": "#332288",
+    "mcc+uan": "#999933",
+    "auto": "#332288",
 }
 
 # matplotlib's own font has no Chinese, Japanese or Korean, which users' class names may be in.

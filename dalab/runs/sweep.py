@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,17 +12,18 @@ from typing import Any
 import pandas as pd
 import torch
 
-from dalab import folders, results
+from dalab.data.storage import write_csv
 from dalab.data.tasks import Task, load_task
+from dalab.engine.features import load_inputs
 from dalab.errors import DalabError, listing
-from dalab.experiment import train
-from dalab.grid import Job
-from dalab.inputs import load_inputs
-from dalab.planning import plan
-from dalab.storage import write_csv
+from dalab.runs import folders, tables
+from dalab.runs.grid import Job
+from dalab.runs.plan import plan
+from dalab.runs.train import train
 
 Row = dict[str, Any]
 
+MAX_ARRAY = 1000  # Slurm refuses a longer array of jobs, unless it is set up otherwise
 MARKER = ".sweep"  # says that the results.csv beside it is ours to rewrite
 
 
@@ -38,7 +40,7 @@ def _task(job: Job) -> Task:
 
 def _described(job: Job) -> Row:
     task = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in job.task.items()}
-    return task | job.options | {"folder": f"runs/{job.name}"}
+    return task | job.options | {"variant": job.variant, "folder": f"runs/{job.name}"}
 
 
 def _failed(job: Job, cause: str) -> Row:
@@ -49,22 +51,25 @@ def run_job(job: Job, out: Path | None) -> Row:
     """Train one job, resume it, or open it if it is finished. A failure becomes a row too."""
     try:
         folder = out / "runs" / job.name if out else None
-        run = train(_task(job), out=folder, progress=False, **job.options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* holds this run already")  # the sweep says so
+            run = train(_task(job), out=folder, progress=False, **job.options)
     except DalabError as error:
         return _failed(job, str(error))
     except Exception as error:  # one run out of memory must not cost the rest
         traceback.print_exc()
         return _failed(job, f"{type(error).__name__}: {error}")
-    row = results.row(run)
+    row = tables.row(run, job.variant)
     varied = {name: value for name, value in _described(job).items() if name not in row}
     return row | varied | {"status": "done", "error": ""}
 
 
 def _run_share(
-    jobs: Sequence[Job], out: Path, worker: int | None = None, workers: int = 1
+    jobs: Sequence[Job], out: Path, worker: int | None = None, workers: int = 1, gpus: str = ""
 ) -> list[Row]:
     """Some of the jobs, in their own process, with a share of this machine's GPUs and cores."""
     if worker is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus  # the local executor hides them from its jobs
         torch.set_num_threads(max(1, torch.get_num_threads() // workers))
         if torch.cuda.is_available():
             os.environ["LOCAL_RANK"] = str(worker % torch.cuda.device_count())
@@ -96,18 +101,17 @@ def _submit(
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(
             map(str, range(torch.cuda.device_count()))
         )
-        # The local executor hides the GPUs from its jobs, so show them again.
-        shown = [f"export CUDA_VISIBLE_DEVICES={gpus}"] if gpus else []
-        executor.update_parameters(timeout_min=10**6, local_setup=shown)
+        executor.update_parameters(timeout_min=10**6)
         extract_features(jobs)
         shares = [jobs[worker::workers] for worker in range(min(workers, len(jobs)))]
         handles = [
-            executor.submit(_run_share, share, out, n, workers) for n, share in enumerate(shares)
+            executor.submit(_run_share, share, out, n, workers, gpus)
+            for n, share in enumerate(shares)
         ]
     else:
         executor.update_parameters(**{"timeout_min": 240} | slurm)
         executor.submit(extract_features, jobs).wait()  # on a compute node, like the jobs
-        shares = [[job] for job in jobs]
+        shares = [jobs[n::MAX_ARRAY] for n in range(min(MAX_ARRAY, len(jobs)))]
         handles = executor.map_array(_run_share, shares, [out] * len(shares))
     try:
         for share, handle in zip(shares, handles, strict=True):
@@ -137,14 +141,15 @@ def sweep(
     (out / MARKER).touch()
     _cached_task.cache_clear()
     workers = workers or max(1, torch.cuda.device_count())
-    away = (
-        [job for job in jobs if not _finished(job, out)] if workers > 1 or slurm is not None else []
-    )
+    unfinished = [job for job in jobs if not _finished(job, out)]
+    if kept := len(jobs) - len(unfinished):
+        print(f"{kept} of the {len(jobs)} runs are finished already, and kept.", file=sys.stderr)
+    away = unfinished if workers > 1 or slurm is not None else []
     rows = {row["folder"]: row for row in (_submit(away, out, workers, slurm) if away else [])}
     for number, job in enumerate(jobs, start=1):
         key = _described(job)["folder"]
         row = rows[key] = rows.get(key) or run_job(job, out)
         print(f"[{number}/{len(jobs)}] {job.name}: {row['status']} {row['error']}", file=sys.stderr)
-    table = results.table(rows[_described(job)["folder"]] for job in jobs)
+    table = tables.table(rows[_described(job)["folder"]] for job in jobs)
     write_csv(table, out / "results.csv")
     return table

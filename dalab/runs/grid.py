@@ -2,18 +2,21 @@
 
 import itertools
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter, ValidationError
 
-from dalab.config import check_options, method_terms
 from dalab.data.splits import check_setting
+from dalab.data.storage import fingerprint
 from dalab.errors import DalabError, unknown
-from dalab.results import fair_options
-from dalab.storage import fingerprint
+from dalab.recipes import check_request, method_terms
+from dalab.runs import variants
+from dalab.runs.variants import Variant
 
 MAX_RUNS = 100_000
 MAX_GRID_BYTES = 2**20
@@ -25,6 +28,7 @@ TASK_KEYS = (
     "source_classes",
     "target_classes",
     "ignore_target_labels",
+    "checked",
 )
 
 
@@ -34,6 +38,7 @@ class Job:
 
     task: dict[str, Any]
     options: dict[str, Any]
+    variant: str
 
     @property
     def name(self) -> str:
@@ -46,7 +51,13 @@ class Job:
             f"seed{self.options['seed']}",
         ]
         readable = re.sub(r"[^\w+-]", "", "-".join(filter(None, words)))
-        return f"{readable}-{fingerprint(self.task, self.options)[:8]}"
+        task = {key: [_place(part) for part in _choices(value)] for key, value in self.task.items()}
+        return f"{readable[:120]}-{fingerprint(task, self.options)[:8]}"
+
+
+def _place(value: Any) -> Any:
+    """One spelling for a path, so that a sweep resumes whether it is relative or absolute."""
+    return os.path.realpath(value) if isinstance(value, str) and os.path.exists(value) else value  # noqa: PTH110
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -72,13 +83,33 @@ def _only(kind: str, section: Any, keys: Any) -> dict[str, Any]:
     return section
 
 
+def _typed(name: str, value: Any, kind: Any = bool) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise DalabError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
+
+
+def _variants(section: Any) -> list[Variant]:
+    """From a list of methods, or from names that each have a method or their own options."""
+    entries = section.items() if isinstance(section, dict) else [(m, m) for m in _choices(section)]
+    named = []
+    for name, given in entries:
+        if isinstance(name, dict):  # a named variant as an item of the list
+            named += _variants(name)
+            continue
+        own = {"method": name} | (given if isinstance(given, dict) else {"method": given or name})
+        named.append(Variant(name, own | {"method": "+".join(method_terms(str(own["method"])))}))
+    return named
+
+
 def _tasks(entry: Any) -> list[dict[str, Any]]:
     """A list of settings makes a task of each. A list of sources or targets is pooled."""
     task = dict(_only("task key", entry, TASK_KEYS))
     if not (task.get("source") and task.get("target")):
         raise DalabError(f"Each task needs a source and a target, but one has only {task}.")
     if "ignore_target_labels" in task:
-        task["ignore_target_labels"] = str(task["ignore_target_labels"]).lower() in ("true", "yes")
+        task["ignore_target_labels"] = _typed("ignore_target_labels", task["ignore_target_labels"])
     settings = _choices(task.get("setting"))
     return [task | {"setting": check_setting(setting) if setting else None} for setting in settings]
 
@@ -87,7 +118,7 @@ def expand(grid: dict[str, Any]) -> list[Job]:
     """Every job of a grid, each with its options checked."""
     _only("section", grid, SECTIONS)
     tasks = [task for entry in _choices(grid.get("tasks", [])) for task in _tasks(entry)]
-    methods = ["+".join(method_terms(str(name))) for name in _choices(grid.get("methods", []))]
+    methods = _variants(grid.get("methods", []))
     options = _only("option", grid.get("options") or {}, None)
     if {"method", "seed"} & set(options):
         raise DalabError("Give methods and seeds in their own sections, not under options.")
@@ -101,11 +132,14 @@ def expand(grid: dict[str, Any]) -> list[Job]:
             f"The grid makes {count:,} runs. It needs tasks and methods, no empty list, and "
             f"at most {MAX_RUNS:,} runs."
         )
+    varied = [name for name, values in axes.items() if len(values) > 1 and name != "seed"]
     jobs = []
-    for method, values in itertools.product(methods, itertools.product(*axes.values())):
-        given = fair_options(method, methods, dict(zip(axes, values, strict=True)))
-        checked = check_options(given | {"method": method}).model_dump(exclude_unset=True)
-        jobs += [(number, Job(task, checked)) for number, task in enumerate(tasks)]
+    for values in itertools.product(*axes.values()):
+        shared = dict(zip(axes, values, strict=True))
+        for name, given in variants.expand(methods, shared):
+            name = variants.describe(name, {n: given[n] for n in varied if n in given})
+            checked = check_request(given).model_dump(exclude_unset=True)
+            jobs += [(number, Job(task, checked, name)) for number, task in enumerate(tasks)]
     in_task_order = (job for _, job in sorted(jobs, key=lambda pair: pair[0]))
     return list({job.name: job for job in in_task_order}.values())
 
@@ -121,4 +155,6 @@ def read_grid(file: Path) -> tuple[list[Job], dict[str, Any]]:
         raise DalabError(f"{file} is not valid YAML: {error}") from None
     jobs = expand(grid)
     slurm = _only("Slurm setting", grid.get("slurm") or {}, None)
-    return jobs, {name: int(v) if str(v).isdigit() else v for name, v in slurm.items()}
+    # Only submitit knows these settings' types. YAML would also read the time 1:30:00 as a number.
+    plain = re.compile(r"[1-9]\d*|0|true|false", re.IGNORECASE)
+    return jobs, {n: yaml.safe_load(v) if plain.fullmatch(str(v)) else v for n, v in slurm.items()}

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
+from dalab.errors import DalabError
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -25,7 +27,13 @@ def data_folder() -> Path:
 def cache_folder(name: str) -> Path:
     """A folder under `$DALAB_CACHE`, for files that can be made again."""
     folder = Path(os.environ.get("DALAB_CACHE") or user_cache_path("dalab")).expanduser() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DalabError(
+            f"Cannot make {folder}: {error.strerror}. Set DALAB_CACHE to a folder that you can "
+            "write in."
+        ) from None
     return folder
 
 

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import sysconfig
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,16 +17,32 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dalab.errors import DalabError
+from dalab.errors import DalabError, DalabWarning
 from dalab.networks import ScaleGradient
 
 COMPILE_FROM_STEPS = 3000  # compiling a backbone takes a minute or two, which a GPU must earn back
 
 
+@cache
+def _gpu_works() -> bool:
+    """A GPU is counted even if its driver, or the card itself, is too old for this build of torch."""
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"The GPU cannot be used, so the CPU is: {cause}", DalabWarning, stacklevel=2)
+        return False
+    return True
+
+
 def choose_device(name: str = "auto") -> torch.device:
     """CUDA, then MPS, then the CPU. Under torchrun each process takes its own GPU."""
-    available = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name == "auto":
+        name = os.environ.get("DALAB_DEVICE") or name
+    gpus = 0 if name == "cpu" else torch.cuda.device_count()
+    available = [f"cuda:{index}" for index in range(gpus) if _gpu_works()]
+    available += ["mps"] if torch.backends.mps.is_available() else []
+    available += ["cpu"]
     if name == "auto":
         name = available[0].removesuffix(":0")
     if name == "cuda":
@@ -49,7 +68,8 @@ def repays_compiling(device: torch.device, steps: int) -> bool:
     """Never on a CPU, where compiled steps are no faster. Triton needs a C compiler and Volta."""
     if device.type != "cuda" or steps < COMPILE_FROM_STEPS:
         return False
-    has_tools = find_spec("triton") is not None and shutil.which("gcc") is not None
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    has_tools = all([find_spec("triton"), shutil.which("gcc"), headers.exists()])
     return has_tools and torch.cuda.get_device_capability(device)[0] >= 7
 
 
@@ -88,8 +108,6 @@ class Runtime:
         self.dtype: torch.dtype = getattr(torch, self.precision)
         joined = dist.is_available() and dist.is_initialized()
         self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
-        # float16 has so narrow a range that small gradients vanish unless the loss is scaled up.
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
 
     @classmethod
     def like(cls, device: str, precision: str) -> "Runtime":
@@ -122,36 +140,28 @@ class Runtime:
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device)
-        for layer in module.modules():
+        # Before torch 2.14, MPS gets BatchNorm's gradients wrong when the channels come last.
+        for layer in module.modules() if self.device.type != "mps" else ():
             if isinstance(layer, nn.Conv2d):
                 layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def accelerate(self, module: nn.Module, compile: bool) -> Callable[..., Any]:
-        """The module as the loop calls it: shared among the processes, and perhaps compiled."""
+        """The module as the loop calls it: shared, in mixed precision, and perhaps compiled."""
+        forward: Callable[..., Any] = module
         if self.world_size > 1:
-            module = nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
-        if self.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True  # every step has the same shapes
-        graphs = self.device.type == "cuda" and self.world_size == 1
-        mode = "reduce-overhead" if graphs else None
-        return torch.compile(module, mode=mode, dynamic=False) if compile else module
+            forward = nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+        if compile:
+            torch.compiler.reset()  # torch stops compiling a function after eight versions of it
+            graphs = self.device.type == "cuda" and self.world_size == 1
+            forward = torch.compile(
+                forward, mode="reduce-overhead" if graphs else None, dynamic=False
+            )
 
-    def sgd(self, groups: list[dict[str, Any]], weight_decay: float) -> torch.optim.SGD:
-        optimizer = torch.optim.SGD(
-            groups, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=True
-        )
-        # The fused kernel would leave these uninitialised if float16 overflowed in the first step.
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return optimizer
+        def in_mixed_precision(*inputs: Tensor) -> Any:
+            with self.autocast():
+                return forward(*inputs)
 
-    def descend(self, loss: Tensor, optimizer: torch.optim.Optimizer) -> None:
-        """One step down the gradient."""
-        self.scaler.scale(loss).backward()
-        self.scaler.step(optimizer)
-        self.scaler.update()
-        optimizer.zero_grad()
+        return in_mixed_precision
 
     def share(self, rows: Tensor) -> Tensor:
         """This process's part of each global batch (steps x B)."""
@@ -189,7 +199,7 @@ class Runtime:
         return outcome[0]
 
 
-def in_batches(function: Callable[[Tensor], Tensor], x: Any, size: int) -> Tensor:
+def in_chunks(function: Callable[[Tensor], Tensor], x: Any, size: int = 256) -> Tensor:
     """Apply a function to the rows of `x`, always `size` rows at a time.
 
     Kernels are chosen by shape, and round differently. Filling the last batch with copies gives

@@ -4,11 +4,13 @@ import time
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
 
-from dalab.runtime import Runtime
-from dalab.storage import atomic
+from dalab.data.storage import atomic
+from dalab.engine.runtime import Runtime
+from dalab.errors import Diverged
 from dalab.training import State
 
 INTERVAL = 20.0  # seconds
@@ -20,11 +22,22 @@ def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     plain = torch.contiguous_format
     copies = {name: t.detach().cpu().clone(memory_format=plain) for name, t in tensors.items()}
     with atomic(path) as temporary:
-        save_file(copies, temporary)
+        temporary.write_bytes(save(copies))  # save_file would keep colleagues from reading it
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def check_finite(state: State) -> None:
+    """Reading a loss makes the host wait for the device, so this is not done at every step."""
+    diverged = (~state.history["loss"][: state.step].isfinite()).nonzero()
+    if len(diverged) or not all(p.isfinite().all() for p in state.objective.parameters()):
+        step = int(diverged[0]) + 1 if len(diverged) else state.step
+        raise Diverged(
+            f"Training diverged at step {step}: the loss is no longer finite. No result was "
+            "saved. Try a lower lr, mu or lam."
+        )
 
 
 class Checkpoints:
@@ -40,25 +53,24 @@ class Checkpoints:
         began, state = time.monotonic(), self.state
         if began < self.due or self.runtime.rank != 0:
             return
-        state.check_finite()
+        check_finite(state)
         tensors = state.objective.state_dict(prefix="weights.") | {"step": torch.tensor(state.step)}
         tensors |= {f"history.{name}": values for name, values in state.history.items()}
         tensors |= self._momenta()
-        for name, value in self.runtime.scaler.state_dict().items():
+        for name, value in state.scaler.state_dict().items():
             tensors[f"scaler.{name}"] = torch.tensor(value)
         save_tensors(tensors, self.path)
         took = time.monotonic() - began
         self.due = time.monotonic() + max(INTERVAL, took / MOST_TIME_SAVING)
 
     def resume(self) -> None:
-        if not self.path.exists():
+        try:
+            state, tensors = self.state, load_file(self.path, device=str(self.runtime.device))
+        except (FileNotFoundError, SafetensorError):  # from the first step, the result is the same
             return
-        state, tensors = self.state, load_file(self.path, device=str(self.runtime.device))
         state.objective.load_state_dict(under("weights.", tensors))
         state.step = int(tensors["step"])
         state.history = {name: t.clone() for name, t in under("history.", tensors).items()}
         for name, momentum in self._momenta().items():
             momentum.copy_(tensors[name])
-        self.runtime.scaler.load_state_dict(
-            {n: t.item() for n, t in under("scaler.", tensors).items()}
-        )
+        state.scaler.load_state_dict({n: t.item() for n, t in under("scaler.", tensors).items()})

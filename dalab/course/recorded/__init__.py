@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dalab.results import summarise
+from dalab.runs.tables import summarise
 
 FOLDER = Path(__file__).parent
 

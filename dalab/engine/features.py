@@ -1,23 +1,29 @@
-"""A frozen backbone's features, computed once for each image and shared by every run.
+"""From examples to what the trained network reads: arrays, images, or cached features.
 
-The cache is keyed by content, so moving a file costs nothing and editing one is noticed.
+A frozen backbone's features are computed once for each image, and shared by every run. The cache
+is keyed by content, so moving a file costs nothing and editing one is noticed.
 """
 
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dalab.backbones import Backbone
-from dalab.data.batches import centre_crop, stored_side
+from dalab.config import Options
+from dalab.data.batches import Images, centre_crop, stored_side
 from dalab.data.images import Item, read_images
+from dalab.data.storage import cache_folder, fingerprint
+from dalab.engine import backbones, identity
+from dalab.engine.backbones import Backbone
+from dalab.engine.progress import progress_bar
+from dalab.engine.runtime import Runtime, in_chunks
 from dalab.errors import DalabError
-from dalab.progress import progress_bar
-from dalab.runtime import Runtime, in_batches
-from dalab.storage import cache_folder, fingerprint
+
+Inputs = Tensor | Images
 
 PIPELINE = 1  # raise it whenever an image would be decoded or cropped differently
 
@@ -52,15 +58,13 @@ def extract(
     items: Sequence[Item],
     digests: Sequence[str],
     make_backbone: Callable[[], Backbone],
-    backbone_identity: str,
+    file: Path,
     side: int,
     runtime: Runtime,
     progress: bool = True,
 ) -> Tensor:
     """Features, N x width. The backbone is built only if the cache lacks some."""
-    key = fingerprint(PIPELINE, backbone_identity, side, runtime.precision, runtime.device.type)
     # SQLite commits whole or not at all, so a kill or a second process cannot corrupt the cache.
-    file = cache_folder("features") / f"{key}.sqlite"
     with closing(sqlite3.connect(file, timeout=600)) as cache:
         cache.execute("CREATE TABLE IF NOT EXISTS features (digest TEXT PRIMARY KEY, vector BLOB)")
 
@@ -75,9 +79,10 @@ def extract(
             with progress_bar("Features", len(order), progress) as bar:
                 for start in range(0, len(order), 8 * batch):
                     chunk = slice(start, start + 8 * batch)
-                    pixels = torch.from_numpy(read_images(wanted[chunk], stored_side(side), items))
+                    images = read_images(wanted[chunk], stored_side(side), items, order[chunk])
+                    pixels = torch.from_numpy(images)
                     x = centre_crop(pixels.to(runtime.device).permute(0, 3, 1, 2), side)
-                    vectors = in_batches(network, x, batch).cpu().numpy()
+                    vectors = in_chunks(network, x, batch).cpu().numpy()
                     if not np.isfinite(vectors).all():
                         raise DalabError("The backbone gave NaN features. Try precision float32.")
                     with cache:
@@ -88,6 +93,35 @@ def extract(
     return torch.frombuffer(vectors_bytes, dtype=torch.float32).view(len(digests), -1)
 
 
-def of_arrays(x: Tensor, backbone: Backbone) -> Tensor:
-    """A frozen module's features of feature arrays. That is too quick to need a cache."""
-    return in_batches(backbone.eval(), x, 256)
+def load_inputs(
+    items: Sequence[Item],
+    digests: Sequence[str],
+    options: Options,
+    own: nn.Module | None,
+    runtime: Runtime,
+    progress: bool = True,
+) -> Inputs:
+    """Arrays as they are, images for a backbone that trains, or else a frozen one's features."""
+    side = options.image_size
+    if side is None:
+        x = torch.from_numpy(np.stack(items))  # type: ignore[arg-type]
+        if own is None or options.finetune:
+            return x
+        return in_chunks(backbones.build(options, x.shape[1], own).eval(), x)
+    if options.finetune:
+        return Images(items, digests, side, runtime.device)
+
+    name = backbones.ALIASES.get(options.backbone, options.backbone)
+    backbone = name if own is None else identity.behaviour(own)
+    key = fingerprint(PIPELINE, backbone, side, runtime.precision, runtime.device.type)
+    file = cache_folder("features") / f"{key}.sqlite"
+    job = (items, digests, lambda: backbones.build(options, 0, own), file, side, runtime, progress)
+    try:
+        return extract(*job)
+    except sqlite3.OperationalError as error:  # read-only, or the disk is full
+        raise DalabError(
+            f"Cannot write to {file}: {error}. Set DALAB_CACHE to a folder with room to write in."
+        ) from None
+    except sqlite3.DatabaseError:  # damaged, and all that it held can be computed again
+        file.unlink()
+        return extract(*job)

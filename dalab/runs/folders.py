@@ -10,13 +10,20 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from dalab.data.storage import PARTIAL, read_json, write_json
 from dalab.errors import DalabError, Diverged, listing
-from dalab.storage import PARTIAL, read_json, write_json
 
 CONFIG = "config.json"
 UNFINISHED = "unfinished.json"
 CHECKPOINT = "checkpoint.safetensors"
 LOCK = ".lock"
+
+
+def different_run(folder: Path) -> DalabError:
+    return DalabError(
+        f"{folder} holds a different run (other data, options or code), and nothing was "
+        "overwritten. Choose another folder, or remove that one."
+    )
 
 
 def holds(folder: Path, run_id: str) -> bool:
@@ -31,10 +38,7 @@ def holds(folder: Path, run_id: str) -> bool:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             continue  # no such file, or some other program's
         if not ours:
-            raise DalabError(
-                f"{folder} holds a different run (other data or options), and nothing was "
-                "overwritten. Choose another folder, or remove that one."
-            )
+            raise different_run(folder)
         return (folder / CONFIG).exists()
     if visible:
         raise DalabError(

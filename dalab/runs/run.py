@@ -1,6 +1,8 @@
 """A finished run: its results, each example's outputs, and its model. It saves and loads whole."""
 
 import os
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,44 +15,51 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from dalab import backbones, folders, metrics
-from dalab.checkpoints import save_tensors
-from dalab.config import Options
-from dalab.data.domains import Domain, from_array, load_domain
+from dalab import metrics
+from dalab.auto.diagnostics import novelty_test
+from dalab.config import Options, Settings
+from dalab.data.domains import NAMED, Domain, load_domain, load_examples
 from dalab.data.images import digests, read_images
+from dalab.data.names import unknown_word
+from dalab.data.storage import atomic, read_json, write_csv, write_json
 from dalab.data.tasks import Task
-from dalab.errors import DalabError
-from dalab.inputs import load_inputs
-from dalab.predictor import Predictor, build_model
-from dalab.preparation import Preparation
-from dalab.runtime import Runtime
-from dalab.storage import atomic, read_json, write_csv, write_json
+from dalab.engine import backbones, identity
+from dalab.engine.checkpoints import save_tensors
+from dalab.engine.features import load_inputs
+from dalab.engine.runtime import Runtime
+from dalab.errors import DalabError, DalabWarning, DamagedRun
+from dalab.runs import folders, format_1
+from dalab.runs.predictor import Predictor, Readout
 
-FORMAT = 1
+FORMAT = 2
 MATRICES = ("features", "logits")
+MANY_NOVEL = 0.05  # one in a hundred is marked by chance
 
 
-def tabulate(examples: Domain, readout: dict[str, Tensor], classes: list[str]) -> pd.DataFrame:
-    """A row for each example, from what the networks said of it."""
-    # A source class that is itself called "unknown" keeps its name, and rejection gives way.
-    unknown = "unknown (rejected)" if "unknown" in map(str.casefold, classes) else "unknown"
+def tabulate(
+    examples: Domain, contents: list[str], readout: Readout, classes: list[str], checked: list[Any]
+) -> pd.DataFrame:
+    """A row for each example, from what the networks said of it. A checked one keeps its label."""
+    unknown, given = unknown_word(classes), pd.Series(checked, dtype=object)
     best_class = np.array(classes, dtype=object)[readout["logits"].argmax(dim=1).numpy()]
+    prediction = np.where(readout["rejected"].numpy(), unknown, best_class)
+    prediction = np.where(given.notna(), given, prediction)
     columns = {
         "path": examples.paths,
         "domain": examples.domains,
-        "prediction": np.where(readout["rejected"].numpy(), unknown, best_class),
-        "best_class": best_class,
+        "prediction": prediction,
+        "best_class": np.where(prediction == unknown, best_class, prediction),
         "label": pd.Series(examples.labels, dtype=object),
     }
-    for name, values in readout.items():
-        columns[name] = list(values.numpy()) if name in MATRICES else values.numpy()
-    return pd.DataFrame(columns)
+    columns |= {name: values.numpy() for name, values in readout.items() if name not in MATRICES}
+    columns["rejected"] = prediction == unknown
+    columns["confidence"] = np.where(given.notna(), 1, readout["confidence"].numpy())
+    columns |= {"digest": contents, "checked": given.notna()}
+    return pd.DataFrame(columns | {name: list(readout[name].numpy()) for name in MATRICES})
 
 
-def _as_predictions(table: pd.DataFrame) -> pd.DataFrame:
-    label = ["label"] if table["label"].notna().any() else []
-    columns = ["path", "domain", "prediction", "confidence", "rejected", *label]
-    return table[columns].reset_index(drop=True)
+def _as_integer(name: str | None) -> int | str | None:
+    return int(name) if name and name.lstrip("-").isdecimal() else name
 
 
 @dataclass(repr=False, eq=False)
@@ -71,7 +80,7 @@ class Run:
 
     @property
     def options(self) -> Options:
-        return self.predictor.options
+        return self.predictor.options.as_options()
 
     @property
     def classes(self) -> list[str]:
@@ -90,7 +99,15 @@ class Run:
     @property
     def predictions(self) -> pd.DataFrame:
         """A row for each target example, as in `predictions.csv`."""
-        return _as_predictions(self.target)
+        return self._as_predictions(self.target.assign(novel=False))
+
+    def _as_predictions(self, table: pd.DataFrame) -> pd.DataFrame:
+        label = ["label"] if table["label"].notna().any() else []
+        table = table[["path", "domain", "prediction", "confidence", "rejected", *label, "novel"]]
+        if self.config["integer_labels"]:  # as the source's were given
+            for name in ("prediction", *label):
+                table = table.assign(**{name: table[name].astype(object).map(_as_integer)})
+        return table.reset_index(drop=True)
 
     def _rows(self, side: str | None) -> pd.DataFrame:
         return {"source": self.source, "target": self.target}[side] if side else self.outputs
@@ -108,14 +125,17 @@ class Run:
         return torch.tensor(self._numbers(self._rows(side)["label"]))
 
     def _numbers(self, names: pd.Series) -> np.ndarray:
-        return pd.Index(self.classes, dtype=object).get_indexer(names.astype(object))
+        return metrics.class_numbers(names.astype(object).fillna(""), self.classes)
 
     def evaluate(self, rejected: Any = None) -> dict[str, Any]:
-        """The metrics if these were the rejected examples, such as `run.target.weight < w0`."""
+        """The metrics if these were the rejected examples, such as `run.target.weight < w0`.
+
+        Checked examples are left out, since their labels trained the model.
+        """
         target = self.target if rejected is None else self.target.assign(rejected=rejected)
 
         def score(rows: pd.DataFrame) -> dict[str, Any]:
-            rows = rows[rows["label"].notna()]
+            rows = rows[rows["label"].notna() & ~rows["checked"]]
             said = np.where(rows["rejected"], metrics.UNKNOWN, self._numbers(rows["best_class"]))
             return metrics.evaluate(self._numbers(rows["label"]), said)
 
@@ -127,32 +147,52 @@ class Run:
         """As in `metrics.json`. With several targets, "targets" holds the metrics of each."""
         return self.evaluate()
 
-    def images(self, rows: Any, side: int = 128) -> np.ndarray:
+    def images(self, rows: Any, side: int | None = None) -> np.ndarray:
         """The pictures at these rows of `outputs`: from the task, or else from their paths."""
         if self.task is not None:
-            return self.task.images(rows)
-        return read_images([Path(path) for path in self.outputs.loc[rows, "path"]], side)
+            return self.task.images(rows, side)
+        chosen = self.outputs.loc[rows]
+        embedded = {}
+        for name in set(chosen["domain"]).intersection(NAMED):
+            domain = load_domain(name)
+            embedded |= dict(zip(domain.paths, domain.items, strict=True))
+        return read_images([embedded.get(path, Path(path)) for path in chosen["path"]], side or 128)
 
     def analyse(self, images: Any, progress: bool = True) -> pd.DataFrame:
         """Like `predict`, with every column that `outputs` has."""
-        is_array = isinstance(images, np.ndarray | Tensor)
-        examples = from_array("input", images) if is_array else load_domain(images)
+        is_read = isinstance(images, Domain)
+        examples = images if is_read else load_examples(images, self.config["columns"])
         if examples.shapes != {self.config["input"]}:
             given = " and ".join(examples.shapes)
             raise DalabError(f"This run reads {self.config['input']}, but was given {given}.")
         runtime = Runtime.like(self.options.device, self.options.precision)
-        items = examples.items
-        inputs = load_inputs(
-            items, digests(items), self.options, self.own_backbone, runtime, progress
-        )
-        if self.predictor.preparation:
-            inputs = self.predictor.preparation(inputs, "target")
-        readout = self.predictor.read(self.predictor.embed(inputs, runtime), "target")
-        return tabulate(examples, readout, self.classes)
+        items, contents = examples.items, digests(examples.items)
+        inputs = load_inputs(items, contents, self.options, self.own_backbone, runtime, progress)
+        kept = self.outputs[self.outputs["checked"]]
+        checked = dict(zip(kept["digest"], kept["prediction"], strict=True))
+        readout = self.predictor.read(inputs, runtime)
+        return tabulate(examples, contents, readout, self.classes, list(map(checked.get, contents)))
+
+    @cached_property
+    def _is_novel(self) -> Callable[[Tensor], Tensor]:
+        return novelty_test(self.features("source"), self.features("target"))
 
     def predict(self, images: Any, progress: bool = True) -> pd.DataFrame:
-        """Label new target examples: files, folders, list files, or an array."""
-        return _as_predictions(self.analyse(images, progress))
+        """Label new target examples: files, folders, list files, an array or a DataFrame.
+
+        `novel` marks those that are unlike anything in either domain, whatever their confidence.
+        """
+        table = self.analyse(images, progress)
+        table["novel"] = self._is_novel(torch.from_numpy(np.stack(table["features"].tolist())))
+        if table["novel"].mean() > MANY_NOVEL:
+            message = (
+                f"{table['novel'].sum():,} of these {len(table):,} examples are unlike anything in "
+                "the source or the target. They are marked novel: do not trust their predictions."
+            )
+            warnings.warn(message, DalabWarning, stacklevel=2)
+        if isinstance(self.predictor, format_1.Format1):
+            self.predictor.warn_of_dropped(self.classes)
+        return self._as_predictions(table)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the run folder. One that holds anything else is refused."""
@@ -160,6 +200,8 @@ class Run:
         with folders.reserved(path, self.config["id"]) as complete:
             if not complete:
                 self.write(path)
+            elif not torch.equal(load_file(path / "outputs.safetensors")["logits"], self.logits()):
+                raise folders.different_run(path)
         return path
 
     def write(self, folder: Path) -> None:
@@ -193,27 +235,31 @@ def load_run(folder: str | os.PathLike[str], backbone: nn.Module | None = None) 
     except DalabError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise DalabError(f"{path} is not a complete run folder: {error}") from None
+        raise DamagedRun(f"{path} is not a complete run folder: {error}") from None
 
 
 def _read(path: Path, own: nn.Module | None) -> Run:
     config = read_json(path / folders.CONFIG)
     if config["format"] > FORMAT:
         raise DalabError(f"{path} was saved by a later dalab (format {config['format']}): upgrade.")
-    options = Options(**config["options"])
-    if options.backbone != backbones.OWN:
+    if config["options"]["backbone"] != backbones.OWN:
         own = None
     elif own is None:
         raise DalabError(f"{path} used your own module: pass it again, as backbone=module.")
-    elif not options.finetune and backbones.identity("", own) != config["backbone_identity"]:
+    elif not config["options"]["finetune"] and identity.weights(own) != config["backbone_identity"]:
         raise DalabError(f"This module's layers or weights are not those that {path} was run with.")
 
-    with torch.random.fork_rng([]):
-        model = build_model(options, config["width"], len(config["classes"]), own, pretrained=False)
-        preparation = None if options.finetune and options.image_size else Preparation(options)
-        predictor = Predictor(model, preparation, options)
-    predictor.load(load_file(path / "model.safetensors"))
+    tensors = {name: t.clone() for name, t in load_file(path / "model.safetensors").items()}
     outputs = pd.read_parquet(path / "outputs.parquet")
+    predictor: Predictor
+    with torch.random.fork_rng([]):
+        if config["format"] == 1:
+            predictor = format_1.Format1(config, tensors, own)
+            config, outputs = format_1.upgraded(config, outputs)
+        else:
+            options = Settings(**config["options"], **config["constants"])
+            predictor = Predictor.blank(options, config["width"], len(config["classes"]), own)
+            predictor.load(tensors)
     outputs["label"] = outputs["label"].astype(object).where(outputs["label"].notna(), None)
     for name, matrix in sorted(load_file(path / "outputs.safetensors").items()):
         outputs[name] = list(matrix.clone().numpy())

@@ -1,23 +1,22 @@
-"""Backbones by name: which one suits a task, where its weights come from, what input it expects."""
+"""Backbones by name: where their weights come from, and what input they expect."""
 
 import copy
-import hashlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dalab.config import Options
-from dalab.data.tasks import Task
 from dalab.errors import DalabError, unknown
-from dalab.networks import mlp, small_cnn
-from dalab.recipes import Regime
 
-ALIASES = {"resnet50": "resnet50.tv_in1k", "dinov2": "vit_base_patch14_dinov2.lvd142m"}
+ALIASES = {
+    "resnet50": "resnet50.tv_in1k",
+    "dinov2-small": "vit_small_patch14_dinov2.lvd142m",
+    "dinov2": "vit_base_patch14_dinov2.lvd142m",
+}
 OWN = "custom"  # stands for a user's own module in the options
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 TINY_IMAGE = 64  # pixels; pretrained networks have little to say about anything smaller
-EMBEDDING_WIDTH = 32  # arrays at least this wide are taken for some network's features
 
 
 class Backbone(nn.Module):
@@ -34,7 +33,26 @@ class Backbone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         out = self.network((x / 255 - self.mean) / self.std if x.ndim == 4 else x)
+        if isinstance(out, list | tuple):  # timm's features_only gives a map for each stage
+            out = out[-1]
         return out.mean(dim=(2, 3)) if out.ndim == 4 else out.flatten(1)
+
+
+def small_cnn() -> nn.Sequential:
+    """Three strided convolutions: enough for digits, and quick enough for a classroom."""
+    layers: list[nn.Module] = []
+    for inputs, outputs, kernel in [(3, 16, 5), (16, 32, 3), (32, 64, 3)]:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=kernel // 2, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+def mlp(inputs: int, width: int, hidden_layers: int) -> nn.Sequential:
+    """Fully connected layers. With none, features go straight to the bottleneck."""
+    layers: list[nn.Module] = []
+    for layer in range(hidden_layers):
+        layers += [nn.Linear(width if layer else inputs, width), nn.BatchNorm1d(width), nn.ReLU()]
+    return nn.Sequential(*layers)
 
 
 def _timm_config(name: str) -> Any:
@@ -107,50 +125,28 @@ def build(options: Options, width: int, own: nn.Module | None, pretrained: bool 
     return _from_module(own)
 
 
-def identity(name: str, own: nn.Module | None) -> str:
-    """What tells one backbone from another: a name, or a module's layers and weights."""
-    if own is None:
-        return ALIASES.get(name, name)
-    digest = hashlib.sha256(repr(own).encode())
-    for tensor in own.state_dict().values():
-        digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
-    return digest.hexdigest()
+def trained_part(
+    options: Options, width: int, own: nn.Module | None, pretrained: bool = True
+) -> tuple[Backbone, int]:
+    """What is trained ahead of the bottleneck, and how many features it gives.
+
+    A frozen backbone is not part of it: its `width` features are the input.
+    """
+    if not options.finetune:
+        options = options.model_copy(update={"backbone": "mlp", "image_size": None})
+    backbone, side = build(options, width, own, pretrained), options.image_size
+    with torch.no_grad():
+        outputs = backbone.eval()(torch.zeros((2, 3, side, side) if side else (2, width))).shape[1]
+    return backbone.requires_grad_(True), outputs
 
 
-def _looks_untrained(module: nn.Module) -> bool:
+def usual_size(name: str) -> int:
+    """The side of the images that a pretrained backbone is given."""
+    if name in (*ALIASES, OWN) or "dinov2" in name:
+        return 224  # DINOv2's own 518 pixels cost five times as much
+    return _timm_config(name).input_size[-1]
+
+
+def looks_untrained(module: nn.Module) -> bool:
     means = [buffer for name, buffer in module.named_buffers() if name.endswith("running_mean")]
     return bool(means) and not any(mean.any() for mean in means)
-
-
-def choose(task: Task, options: Options, own: nn.Module | None) -> tuple[Options, Regime]:
-    """Settle `backbone`, `finetune` and `image_size`, and say what kind of training that makes."""
-    name, side = options.backbone, task.image_side
-    if name == "auto":
-        name = "mlp" if side is None else "cnn" if side <= TINY_IMAGE else "resnet50"
-    size: int | None = 224  # for DINOv2 too, whose own 518 pixels cost five times as much
-    if name not in (*ALIASES, "mlp", "cnn", OWN) and "dinov2" not in name:
-        size = _timm_config(name).input_size[-1]
-    if name != OWN and (name == "mlp") != (side is None):
-        held = "feature arrays, which need mlp" if side is None else "images"
-        raise DalabError(f"The backbone {name} does not suit this task: it holds {held}.")
-
-    fresh = name in ("mlp", "cnn") or (own is not None and (side is None or _looks_untrained(own)))
-    finetune = fresh if options.finetune == "auto" else options.finetune
-    if name == "cnn" and not finetune:
-        raise DalabError(
-            "The small CNN starts from random weights, so it cannot be frozen. Leave finetune at "
-            "auto, or choose a pretrained backbone such as resnet50."
-        )
-    regime: Regime = "frozen" if not finetune else "scratch" if fresh else "pretrained"
-    if side is None:
-        size = None
-        if name == "mlp":
-            regime = "frozen" if len(task.source.items[0]) >= EMBEDDING_WIDTH else "points"  # type: ignore[arg-type]
-    elif name == "cnn" or (name == OWN and side <= TINY_IMAGE):
-        size = min(max(side, 8), TINY_IMAGE)
-    chosen = {
-        "backbone": name,
-        "finetune": finetune,
-        "image_size": size and (options.image_size or size),
-    }
-    return options.model_copy(update=chosen), regime

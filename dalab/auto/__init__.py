@@ -1,0 +1,1 @@
+"""All that is ours: the method `auto`, the automatic threshold, and the diagnostics."""

@@ -1,0 +1,113 @@
+"""A trained model with all that it needs to answer: scaling, D′ and the cut for "unknown"."""
+
+import math
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from dalab import losses
+from dalab.auto.adapter import Adapter
+from dalab.auto.method import CosineClassifier
+from dalab.config import Settings
+from dalab.engine import backbones
+from dalab.engine.features import Inputs, inference_batch
+from dalab.engine.runtime import Runtime, in_chunks
+from dalab.engine.scaling import Scaling
+from dalab.methods import UAN, transferability
+from dalab.networks import DomainSimilarity, Model, bottleneck
+
+Readout = dict[str, Tensor]  # a row for each example under each name
+
+
+def build_model(
+    options: Settings, width: int, n_classes: int, own: nn.Module | None, pretrained: bool = True
+) -> Model:
+    """The papers' F and G, for images (width 0) or for feature vectors."""
+    backbone, outputs = backbones.trained_part(options, width, own, pretrained)
+    return Model(backbone, bottleneck(outputs, options), nn.Linear(options.bottleneck, n_classes))
+
+
+def build_scaling(options: Settings, width: int) -> nn.Module:
+    """The papers' recipes take their inputs as they are, and `auto` whitens frozen features itself."""
+    whitened = options.method == "auto" and options.regime == "frozen"
+    is_scaled = options.regime in ("frozen", "table") and options.recipe != "paper" and not whitened
+    return Scaling(width, options) if is_scaled else nn.Identity()
+
+
+def embed(backbone: nn.Module, inputs: Inputs, runtime: Runtime) -> Tensor:
+    """A backbone's outputs. Only images go to the device: the rest is too small to gain from it."""
+    if isinstance(inputs, Tensor):
+        return in_chunks(backbone, inputs)
+    small = inputs.side <= backbones.TINY_IMAGE
+    runtime.place(backbone)
+    with nullcontext() if small else runtime.autocast():
+        size = 256 if small else inference_batch(runtime.device)
+        outputs = in_chunks(lambda x: backbone(x).float().cpu(), inputs, size)
+    backbone.cpu()  # or every run that is kept would hold on to the GPU's memory
+    return outputs
+
+
+class Predictor(nn.Module):
+    """With an adapter it is `auto`'s, which reads the backbone's outputs in place of a bottleneck."""
+
+    def __init__(
+        self, options: Settings, scaling: nn.Module, model: Model, adapter: Adapter | None, K: int
+    ) -> None:
+        super().__init__()
+        self.options, self.scaling, self.model, self.adapter = options, scaling, model, adapter
+        self.D_prime = DomainSimilarity(K, options)
+        self.cut = nn.Buffer(torch.tensor(-math.inf))
+        self.eval().cpu()
+
+    @classmethod
+    def blank(cls, options: Settings, width: int, K: int, own: nn.Module | None) -> "Predictor":
+        """A predictor with the right parts, for saved weights to be loaded into."""
+        model, adapter = build_model(options, width, K, own, pretrained=False), None
+        if options.method == "auto":
+            G = CosineClassifier(torch.empty(0), torch.empty(0))
+            model, adapter = Model(model.backbone, nn.Identity(), G), Adapter()
+        return cls(options, build_scaling(options, width), model, adapter, K)
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            if tensor.numel() == 0:  # a fitted statistic takes its shape from the file
+                tensor.data = torch.empty_like(tensors[name])
+        self.load_state_dict(tensors)
+
+    def embed(self, inputs: Inputs, runtime: Runtime) -> Tensor:
+        return embed(self.model.backbone, self.scaling(inputs), runtime)
+
+    def classify(self, embedded: Tensor, side: str) -> Readout:
+        """The features and the logits; and from `auto`, the target's familiarity."""
+        found = {}
+        if self.adapter and side == "target":
+            embedded, found["familiarity"] = self.adapter(embedded)
+        elif self.adapter:
+            embedded = self.adapter.whiten(embedded)
+        features = in_chunks(self.model.bottleneck, embedded)
+        return found | {"features": features, "logits": in_chunks(self.model.G, features)}
+
+    def judge(self, found: Readout, side: str) -> Readout:
+        """Everything else that the networks say of each example."""
+        features, logits = found["features"], found["logits"]
+        rows = torch.arange(len(logits))
+        d = in_chunks(lambda r: self.D_prime(features[r], logits[r]), rows).sigmoid()
+        weight = transferability(logits, d, self.options, side)
+        familiarity = found.get("familiarity", weight)
+        if side == "source":
+            familiarity = torch.full_like(d, torch.nan)
+        return {
+            "features": features,
+            "logits": logits,
+            "confidence": logits.softmax(dim=1).amax(dim=1),
+            "rejected": UAN.is_unknown(familiarity, self.cut),
+            "entropy": losses.normalised_entropy(logits),
+            "domain_similarity": d,
+            "weight": weight,
+            "familiarity": familiarity,
+        }
+
+    def read(self, inputs: Inputs, runtime: Runtime) -> Readout:
+        """From new target examples to all that can be said of them."""
+        return self.judge(self.classify(self.embed(inputs, runtime), "target"), "target")
