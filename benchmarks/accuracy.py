@@ -5,161 +5,90 @@ python benchmarks/accuracy.py office31 --recipe paper --finetune --runs runs/pap
 """
 
 import argparse
-import json
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from record import RECORDED, record
-from restyle import restyled
+from sklearn.metrics import roc_auc_score
 
 import dalab
-from dalab import results
-from dalab.data.splits import standard_split
-from dalab.runs.grid import Job
-from dalab.engine.progress import progress_bar
-from dalab.recipes import PLAIN
-from dalab.runs.sweep import run_job, sweep
+from dalab.runs import tables
 
 Options = dict[str, Any]
 Cases = Iterator[tuple[Options, dict[str, Options]]]  # a task, and the variants to run on it
 
 DOMAINS = ["office31/amazon", "office31/dslr", "office31/webcam"]
-BACKBONES = ["resnet50", "dinov2"]
-DIGIT_PAIRS = ["printed mnist", "printed uci", "mnist uci", "uci mnist", "mnist blend"]
+DIGITS = ["digits/printed", "digits/mnist", "digits/uci", "digits/blend"]
+GROUPS = ["source-private", "source-shared", "target-shared", "target-private"]
 
-KEEPING = {"source_only": {"method": "source_only"}, "mcc": {"method": "mcc"}}
+KEEPING = {name: {"method": name} for name in ("source_only", "dann", "mcc", "auto")}
 REJECTING = {
-    "source_only, auto": {"method": "source_only", "threshold": "auto"},
-    "mcc+uan": {"method": "mcc+uan"},
+    "source_only, threshold=auto": {"method": "source_only", "threshold": "auto"},
+    "uan": {"method": "uan"},
+    "uan, threshold=-0.5": {"method": "uan", "threshold": -0.5},
+    "auto": {"method": "auto"},
 }
-UAN = {"uan": {"method": "uan"}, "uan, w0 = -0.5": {"method": "uan", "threshold": -0.5}}
-BY_SETTING = {
-    "closed": KEEPING | {"mcc+uan": REJECTING["mcc+uan"]},
-    "partial": KEEPING | {"mcc+uan": REJECTING["mcc+uan"]},
-    "open": REJECTING,
-    "universal": REJECTING | UAN,
-}
-
-
-def with_options(variants: dict[str, Options], **options: Any) -> dict[str, Options]:
-    return {name: variant | options for name, variant in variants.items()}
-
-
-def restyled_targets() -> list[str]:
-    return [str(restyled("office31/webcam", "drawing")), str(restyled("office31/dslr", "degraded"))]
+BY_SETTING = {"closed": KEEPING, "partial": KEEPING, "universal": REJECTING}
+RESNET_ONLY = ("dann", "uan, threshold=-0.5")
 
 
 def office31() -> Cases:
     for backbone, (source, target), setting in product(
-        BACKBONES, permutations(DOMAINS, 2), BY_SETTING
+        ["resnet50", "dinov2-small"], permutations(DOMAINS, 2), BY_SETTING
     ):
-        task = {"source": source, "target": target, "setting": setting}
-        yield task, with_options(BY_SETTING[setting], backbone=backbone)
-
-
-def scenarios() -> Cases:
-    """Two sources and one target, then one source and two targets."""
-    for one, setting in product(DOMAINS, ["closed", "partial"]):
-        rest = ",".join(domain for domain in DOMAINS if domain != one)
-        for source, target in ((rest, one), (one, rest)):
-            yield {"source": source, "target": target, "setting": setting}, KEEPING
-
-
-def commonness() -> Cases:
-    """Amazon to webcam. The classes that are not shared are split evenly between the two sides."""
-    source, target = standard_split(dalab.load_task(DOMAINS[0], DOMAINS[2]).classes, "universal")
-    classes = list(dict.fromkeys(source + target))  # the standard shared ten come first
-    for shared in (31, 25, 20, 15, 10, 5, 2):
-        middle = (shared + 31) // 2
-        kept = {
-            "source_classes": classes[:middle],
-            "target_classes": classes[:shared] + classes[middle:],
+        variants = {
+            name: options | {"backbone": backbone}
+            for name, options in BY_SETTING[setting].items()
+            if backbone == "resnet50" or name not in RESNET_ONLY
         }
-        yield (
-            {"source": DOMAINS[0], "target": DOMAINS[2]} | kept,
-            REJECTING | UAN | {"mcc": KEEPING["mcc"]},
-        )
-
-
-def wide() -> Cases:
-    pairs = [[f"digits/{name}" for name in pair.split()] for pair in DIGIT_PAIRS]
-    pairs += [[DOMAINS[0], target] for target in restyled_targets()]
-    for (source, target), setting in product(pairs, ["closed", "partial", "universal"]):
-        variants = {name: v for name, v in BY_SETTING[setting].items() if name != "uan"}
         yield {"source": source, "target": target, "setting": setting}, variants
 
 
-def ablations() -> Cases:
-    """Each of our additions switched off in turn, on the development photographs."""
-    without = {
-        "mcc": {},
-        "no square root": {"square_root": False},
-        "no centring": {"centre_domains": False},
-        "no whitening": {"whiten": False},
-        "BatchNorm head": {"head": "batchnorm"},
-        "no dropout": {"dropout": 0},
-        "no warm-up": {"warm_up": 0},
-        "no agreement": {"agreement": 0},
-        "absent classes kept": {"drop_absent": False},
-        "no MCC term": {"mu": 0},
-        "plain MCC loss": PLAIN,
-    }
-    shared = {"mcc+uan": {}, "no w_t in MCC": {"mcc_on_shared": False}, "no alignment": {"lam": 0}}
-    for target in [*DOMAINS[1:], *restyled_targets()]:
-        task = {"source": DOMAINS[0], "target": target}
-        for setting in ("closed", "partial"):
-            yield task | {"setting": setting}, with_options(without, method="mcc") | KEEPING
-        yield task | {"setting": "universal"}, with_options(shared, method="mcc+uan")
+def digits() -> Cases:
+    """Every closed pair, with features learned from scratch."""
+    variants = {name: KEEPING[name] for name in ("source_only", "mcc", "auto")}
+    for source, target in permutations(DIGITS, 2):
+        yield {"source": source, "target": target, "setting": "closed"}, variants
 
 
-SUITES: dict[str, Callable[[], Cases]] = {
-    suite.__name__: suite for suite in (office31, scenarios, commonness, wide, ablations)
-}
+SUITES: dict[str, Callable[[], Cases]] = {"office31": office31, "digits": digits}
 
 
 def as_published(cases: Cases, finetune: bool) -> Cases:
     """The papers' recipes, with a target accuracy curve: published figures take its peak."""
     recipe = {"recipe": "paper", "finetune": finetune, "observations": 20}
     for task, variants in cases:
-        papers = {name: v for name, v in variants.items() if name in ("source_only", "mcc", "uan")}
-        resnet = {name: v for name, v in papers.items() if v.get("backbone") != "dinov2"}
-        yield task, with_options(resnet, **recipe)
+        names = ("source_only", "source_only, threshold=auto", "mcc", "uan")
+        papers = {name: v | recipe for name, v in variants.items() if name in names}
+        yield task, {name: v for name, v in papers.items() if v.get("backbone") == "resnet50"}
 
 
-def measure(cases: Cases, seeds: int, runs: Path | None) -> pd.DataFrame:
-    jobs = [
-        (name, Job(task, options | {"seed": seed}))
-        for task, variants in cases
-        for (name, options), seed in product(variants.items(), range(seeds))
-    ]
-    if runs:
-        table = sweep([job for _, job in jobs], runs)
-        curves = (
-            pd.read_csv(runs / f / "history.csv") for f in table.query("status == 'done'")["folder"]
-        )
-        oracle = {
-            "oracle_accuracy": pd.Series(
-                c.get("target_accuracy", pd.Series()).max() for c in curves
-            )
-        }
-    else:
-        with progress_bar("Runs", len(jobs), show=True) as bar:
-            table, oracle = (
-                results.table((run_job(job, None), bar.update())[0] for _, job in jobs),
-                {},
-            )
-    if (table["status"] != "done").any():
-        raise SystemExit("\n".join(table["error"].unique()))
-    # A restyled target is a folder in the cache: record its name, not its place.
-    table["target"] = [Path(t).name if Path(t).is_absolute() else t for t in table["target"]]
-    described = {
-        "variant": [name for name, _ in jobs],
-        "options": [json.dumps(job.options) for _, job in jobs],
-    }
-    return table[list(results.COLUMNS)].assign(**described, **oracle)
+def similarity(run: dalab.Run) -> dict[str, float]:
+    """Each group's mean d′, and how well d′ tells a side's shared examples from its private ones."""
+    groups, d = run.outputs["group"], run.outputs["domain_similarity"]
+    if groups.nunique() < len(GROUPS):
+        return {}
+    found = {f"d′, {group}": d[groups == group].mean() for group in GROUPS}
+    for side, higher in (("source", "source-private"), ("target", "target-shared")):
+        rows = run.outputs["side"] == side
+        found[f"AUROC, {side}"] = roc_auc_score(groups[rows] == higher, d[rows])
+    return found
+
+
+def measure(cases: Cases, seeds: int, runs: Path | None) -> Iterator[dict[str, Any]]:
+    for arguments, variants in cases:
+        task = dalab.load_task(**arguments)
+        for (name, options), seed in product(variants.items(), range(seeds)):
+            place = "-".join([*arguments.values(), name, options.get("backbone", ""), str(seed)])
+            out = runs and runs / place.replace("/", "_")
+            run = dalab.train(task, seed=seed, out=out, progress=bool(runs), **options)
+            row = tables.row(run, name) | similarity(run)
+            if "target_accuracy" in run.history:
+                row["oracle_accuracy"] = run.history["target_accuracy"].max()
+            yield row
 
 
 if __name__ == "__main__":
@@ -172,9 +101,12 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.finetune and (arguments.recipe != "paper" or not arguments.runs):
         parser.error("--finetune goes with --recipe paper and --runs")
+    warnings.simplefilter("ignore", dalab.errors.DalabWarning)
     for suite in arguments.suites:
         chosen, name = SUITES[suite](), suite
         if arguments.recipe == "paper":
             chosen = as_published(chosen, arguments.finetune)
             name += "_paper" if arguments.finetune else "_paper_frozen"
-        record(measure(chosen, arguments.seeds, arguments.runs), RECORDED / f"{name}.csv")
+        record(
+            tables.table(measure(chosen, arguments.seeds, arguments.runs)), RECORDED / f"{name}.csv"
+        )

@@ -13,7 +13,7 @@ import torch
 from dalab.data.storage import write_csv
 
 ROOT = Path(__file__).parent.parent
-RECORDED = ROOT / "dalab" / "recorded"
+RECORDED = ROOT / "dalab" / "course" / "recorded"
 
 
 def hardware() -> str:

@@ -30,7 +30,7 @@ TRAIN = ["-m", "dalab", "train", "--source", "a", "--target", "b", "--out", "c"]
 COMPARISONS: dict[str, dict[str, Words]] = {
     "finetune-mcc": {side: workload("finetune", side, "mcc") for side in ("reference", "dalab")},
     "finetune-uan": {side: workload("finetune", side, "uan") for side in ("reference", "dalab")},
-    "cached-mcc": {side: workload("cached_mcc", side) for side in ("skada", "dalab", "loop")},
+    "cached-mcc": {side: workload("cached_mcc", side) for side in ("skada", "dalab", "auto")},
     "extraction": {side: workload("extraction", side) for side in ("timm", "dalab")},
     "six-tasks": {side: workload("six_tasks") for side in ("cold", "warm")},
     "phone-photographs": {side: workload("phone_photographs", side) for side in ("full", "dalab")},

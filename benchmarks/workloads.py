@@ -5,7 +5,8 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice, permutations
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,9 @@ from PIL import Image
 
 import dalab
 from dalab.data.images import read_image
-from dalab.runs.train import make_trainer, target_rows
 from dalab.engine.features import load_inputs
 from dalab.runs.plan import plan
-from dalab.recipes import PLAIN
+from dalab.runs.train import assemble
 
 Figures = dict[str, float]
 
@@ -46,19 +46,28 @@ def peak_gigabytes() -> float:
 def finetune(side: str, method: str) -> Figures:
     """Seconds for one step of the paper's recipe, with its share of decoding the images."""
     warm_up, count, decoding = (20, 200, 0.0) if GPU else (1, 2, 0.0)
-    steps: Iterator[Any]
     if side == "reference":
         import baselines
 
         steps = baselines.finetuning_steps(method)
+        _, first = timed(lambda: list(islice(steps, warm_up)))
+        _, seconds = timed(lambda: list(islice(steps, count)))
     else:
-        planned = plan(
-            dalab.load_task(DOMAINS[0], DOMAINS[2]), method, recipe="paper", finetune=True
-        )
-        trainer, start_up = timed(lambda: make_trainer(planned))
-        steps, decoding = trainer.steps(), start_up / planned.options.steps
-    _, first = timed(lambda: list(islice(steps, warm_up)))
-    _, seconds = timed(lambda: list(islice(steps, count)))
+        task = dalab.load_task(DOMAINS[0], DOMAINS[2])
+        planned = plan(task, method, recipe="paper", finetune=True)
+        assembly, start_up = timed(lambda: assemble(planned))
+        decoding, times = start_up / planned.options.steps, [time.perf_counter()]
+
+        def note_the_time() -> None:
+            if assembly.state.step in (warm_up, warm_up + count):
+                timed(lambda: None)  # waits for the GPU
+                times.append(time.perf_counter())
+            if len(times) == 3:
+                raise StopIteration
+
+        with suppress(StopIteration):
+            assembly.train(note_the_time)
+        first, seconds = np.diff(times)
     return {
         "seconds": seconds / count + decoding,
         "gigabytes": peak_gigabytes(),
@@ -67,7 +76,7 @@ def finetune(side: str, method: str) -> Figures:
 
 
 def features_of(task: dalab.Task) -> tuple[torch.Tensor, ...]:
-    planned = plan(task, "mcc")
+    planned = plan(task, "mcc", backbone="resnet50")
     x = load_inputs(task.examples.items, task.digests, planned.options, None, planned.runtime)
     return x.split([len(task.source), len(task.target)])
 
@@ -79,8 +88,8 @@ def cached_mcc(side: str) -> Figures:
     task = dalab.load_task(DOMAINS[0], DOMAINS[2])
     (x_s, x_t), labels = features_of(task), torch.tensor(task.labels)
     y_s, y_t = labels.split([len(x_s), len(x_t)])
-    same = PLAIN | {"head": "batchnorm", "prepare": "none", "dropout": 0, "balanced": False}
-    same |= {"temperature": 2.5, "mu": 1, "lr": 0.01, "lr_decay": 0, "joint_forward": False}
+    same = {"dropout": 0, "label_smoothing": 0, "balanced": False, "joint_forward": False}
+    same |= {"lr": 0.01, "lr_decay": 0}
 
     def predictions(seed: int, epochs: int = 20) -> np.ndarray:
         if side == "skada":
@@ -88,11 +97,8 @@ def cached_mcc(side: str) -> Figures:
             assert steps == 22 * epochs
             return said
         arrays = dalab.Task.from_arrays(x_s, y_s, x_t)
-        if side == "loop":
-            trainer = make_trainer(plan(arrays, "mcc", steps=22 * epochs, seed=seed, **same))
-            list(trainer.steps())
-            return trainer.logits("target").argmax(dim=1).numpy()[target_rows(arrays).argsort()]
-        run = dalab.train(arrays, "mcc", steps=22 * epochs, seed=seed, progress=False, **same)
+        options = {} if side == "auto" else same | {"method": "mcc", "steps": 22 * epochs}
+        run = dalab.train(arrays, seed=seed, progress=False, **options)
         return run.logits("target").argmax(dim=1).numpy()
 
     predictions(0, epochs=1)  # both sides' first call pays for imports
@@ -120,7 +126,10 @@ def extraction(side: str) -> Figures:
 def six_tasks() -> Figures:
     """Source-only and MCC on every task. `speed.py` times the whole process."""
     tasks = (dalab.load_task(*pair) for pair in permutations(DOMAINS, 2))
-    runs = [dalab.compare(task, ["source_only", "mcc"], [0], progress=False) for task in tasks]
+    runs = [
+        dalab.compare(task, ["source_only", "mcc"], [0], progress=False, backbone="resnet50")
+        for task in tasks
+    ]
     return {"accuracy": float(np.mean([table["accuracy"][1] for table in runs]))}
 
 

@@ -60,7 +60,7 @@ def changes(run: Run, baseline: Run) -> pd.DataFrame:
 
 
 def check_first(run: Run, baseline: Run | None = None) -> pd.DataFrame:
-    """The accepted, unchecked target images, most doubtful first, with the `doubt` of each from 0 to 1.
+    """The accepted, unchecked target images, most doubtful first. `doubt` runs from 0 to 1.
 
     Adaptation makes a model confident, even where it is wrong. So doubt is the mean rank of three
     signs: low confidence, low familiarity, and little support for the answer from the baseline.

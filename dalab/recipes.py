@@ -108,7 +108,7 @@ def check_request(given: Mapping[str, Any]) -> Options:
         )
     if options.unknown_share is not None and given.get("threshold", "auto") != "auto":
         raise DalabError("unknown_share sets the threshold: give one or the other.")
-    refuse_unused(options, Options(), ignored_by(method), f"the method {method}")
+    refuse_unused(options, check_options({}), ignored_by(method), f"the method {method}")
     return options.model_copy(update={"method": method})
 
 

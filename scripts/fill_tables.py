@@ -6,13 +6,14 @@ A table sits between `<!-- table: NAME -->` and `<!-- end -->`. With --check, a 
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 import dalab
 from dalab import recipes, recorded
+from dalab.config import check_options
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -31,70 +32,76 @@ def recipe_values() -> pd.DataFrame:
         f"paper, {m}": ("pretrained", {"method": m, "recipe": "paper"})
         for m in ("mcc", "dann", "uan")
     }
+    columns["frozen, auto"] = ("frozen", {"method": "auto"})
     values = {
-        name: recipes.with_recipe(dalab.Options(**given), regime, 31).model_dump()
+        name: recipes.with_recipe(check_options(given), regime, 31).model_dump()
         for name, (regime, given) in columns.items()
     }
-    table = pd.DataFrame(values).drop(index=["method", "recipe", "image_size"]).astype(str)
+    table = (
+        pd.DataFrame(values).drop(index=["method", "recipe", "image_size", "regime"]).astype(str)
+    )
     return table[table.nunique(axis=1) > 1].rename_axis("option")
 
 
 def headlines() -> pd.DataFrame:
-    runs = recorded.load("office31")
-    runs["method"] = runs["variant"].str.removesuffix(", auto")
-    means = 100 * runs.pivot_table("score", ["backbone", "method"], "setting", sort=False)
-    means = means.drop(index="uan, w0 = -0.5", level="method").sort_index(
-        level=0, ascending=False, sort_remaining=False
-    )
+    runs = recorded.load("office31").query("variant != 'uan, threshold=-0.5'")
+    means = 100 * runs.pivot_table("score", ["backbone", "method"], "setting")
+    order = product(["resnet50", "dinov2-small"], ["source_only", "dann", "mcc", "uan", "auto"])
+    means = means.loc[[row for row in order if row in means.index]]
     return means.map(lambda x: f"{x:.1f}", na_action="ignore").fillna("")
 
 
-def across(name: str, by: str, column: str, value: str = "score") -> pd.DataFrame:
-    runs = recorded.load(name).round({"commonness": 2})
-    return dalab.summarise(runs, [by, column], value)[value].unstack(sort=False).fillna("")
+def mixes(by: str | None = None) -> pd.DataFrame:
+    table = recorded.mixes(by)
+    return (table.query("variant == 'auto'").droplevel("variant") if by else table).fillna("")
 
 
-def unknown_shares() -> pd.DataFrame:
-    runs = pd.concat([recorded.load("office31"), recorded.load("wide")]).query(
-        "variant == 'mcc+uan'"
+def unknown_scores() -> pd.DataFrame:
+    cases = recorded.load("mixes").dropna(subset="h_score").query("variant in ['uan', 'auto']")
+    cases = cases.assign(found=cases["rejected_share"] > 0)
+    columns = {
+        "weight_auroc": "AUROC of w_t",
+        "familiarity_auroc": "AUROC of the score that is cut",
+    }
+    means = cases.groupby(["backbone", "variant"], sort=False)[[*columns, "found"]].mean()
+    return means.rename(columns=columns | {"found": "share of cases with a cut"}).round(2)
+
+
+def similarity() -> pd.DataFrame:
+    runs = recorded.load("office31").query("variant == 'uan'")
+    return (
+        runs.groupby("backbone", sort=False)
+        .mean(numeric_only=True)
+        .filter(regex="d′|AUROC")
+        .round(2)
     )
-    runs["data"] = runs["backbone"].where(runs["target"].str.contains("/"), "resnet50, restyled")
-    shares = 100 * runs.pivot_table("unknown_share", "data", "setting", sort=False)
-    return shares.map(lambda x: f"{x:.1f}", na_action="ignore").fillna("")
+
+
+def digits() -> pd.DataFrame:
+    return recorded.by_task(recorded.load("digits"), ["variant"]).T.rename_axis("task")
 
 
 def selection() -> pd.DataFrame:
-    """Within a task, how the label-free score ranks runs of other methods, options and seeds."""
+    """Within a task, how the label-free score ranks runs of other methods and seeds."""
     pools = {
-        "Office-31, six tasks (ResNet-50)": recorded.load("office31").query(
-            "backbone == 'resnet50'"
-        ),
-        "Office-31, ablations": recorded.load("ablations"),
-        "Digits": recorded.load("wide").query("backbone == 'cnn'"),
+        "Office-31, ResNet-50": recorded.load("office31").query("backbone == 'resnet50'"),
+        "Digits": recorded.load("digits"),
     }
     rows = {}
     for name, pool in pools.items():
-        for setting in ("closed", "partial"):
-            tasks = [
-                runs
-                for _, runs in pool.query("setting == @setting and rejected_share == 0").groupby(
-                    "task"
-                )
-            ]
-            varied = [runs for runs in tasks if runs["accuracy"].nunique() > 1]
-            rho = pd.Series(
-                [t["selection_score"].corr(t["accuracy"], method="spearman") for t in varied]
-            )
-            picked = pd.Series(
-                [t["accuracy"].max() - t["accuracy"][t["selection_score"].idxmax()] for t in tasks]
-            )
-            at_random = pd.Series([t["accuracy"].max() - t["accuracy"].mean() for t in tasks])
+        kept = pool.query("setting != 'universal' and rejected_share == 0")
+        for setting, runs in kept.groupby("setting"):
+            tasks = [t for _, t in runs.groupby("task") if t["accuracy"].nunique() > 1]
+            rho = pd.Series([t["selection_score"].corr(t["accuracy"], "spearman") for t in tasks])
+            best = pd.Series([t["accuracy"].max() for t in tasks])
+            picked = pd.Series([t["accuracy"][t["selection_score"].idxmax()] for t in tasks])
+            at_random = pd.Series([t["accuracy"].mean() for t in tasks])
             rows[name, setting] = {
                 "runs": sum(map(len, tasks)),
                 "mean ρ": f"{rho.mean():.2f}",
                 "worst ρ": f"{rho.min():.2f}",
-                "points lost by its pick": f"{100 * picked.mean():.1f}",
-                "by a random pick": f"{100 * at_random.mean():.1f}",
+                "points lost by its pick": f"{100 * (best - picked).mean():.1f}",
+                "by a random pick": f"{100 * (best - at_random).mean():.1f}",
             }
     return pd.DataFrame(rows).T.rename_axis(["pool", "setting"])
 
@@ -126,16 +133,16 @@ TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "office31": recorded.office31,
     "published": recorded.published,
     "reproduction": recorded.reproduction,
-    "by_task": lambda name: recorded.by_task(recorded.load(name), ["setting", "variant"]),
-    "ablations": partial(across, "ablations", "variant", "setting"),
-    "commonness": partial(across, "commonness", "variant", "commonness"),
 } | {
     f.__name__: f
     for f in (
         options,
         recipe_values,
         headlines,
-        unknown_shares,
+        mixes,
+        unknown_scores,
+        similarity,
+        digits,
         selection,
         speed,
         scale,

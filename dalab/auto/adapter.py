@@ -8,34 +8,46 @@ from dalab.auto.geometry import class_means, nearest, thinned, unit
 from dalab.auto.threshold import NOT_CHECKED, UNKNOWN
 from dalab.engine.runtime import in_chunks
 
-SOURCE_VOTES = 5.0  # a source class's mean counts as this many checked examples
-RIDGE = 1.0
-FW = 3.0
+SOURCE_VOTES = 20  # a source class's mean counts as this many checked examples
+ANCHOR_POWER = 0.6  # how much an anchor is shortened for being unlike its class
 
 
 def anchors(prototypes: Tensor, target: Tensor) -> Tensor:
     """Each class as the target shows it: the mean of the examples that are most like it.
 
     Comparing with these, and not with the source, keeps the domain gap from counting against every
-    example. The less like its class an anchor is, the shorter it is, so an absent class claims little.
+    example. An anchor that is unlike its class is short, so that an absent class claims little.
     """
     closest = nearest(prototypes, target, max(3, len(target) // (3 * len(prototypes))))[1]
     look_alikes = unit(target[closest].mean(dim=1))
-    return look_alikes * (look_alikes * prototypes).sum(dim=1, keepdim=True).clamp(min=0).sqrt()
+    likeness = (look_alikes * prototypes).sum(dim=1, keepdim=True)
+    return look_alikes * likeness.clamp(min=0) ** ANCHOR_POWER
+
+
+def correction(x: Tensor, familiarity: Tensor, known: Tensor) -> Tensor:
+    """Weights on the features that mend the familiarity of checked examples, by ridge regression."""
+    wanted = 3 * familiarity.std() * known  # known ones well above unknown ones
+    errors = wanted - familiarity
+    return x.T @ torch.linalg.solve(x @ x.T + torch.eye(len(x)), errors - errors.mean())
 
 
 class Adapter(nn.Module):
     """Whitens both domains; shifts and smooths the target, and says how familiar it looks."""
 
+    shifts: Tensor  # the target is seen in two views, shifted and as it is: an entry for each
+    samples: Tensor  # the smoothed sample of the target, in each view
+    anchors: Tensor  # for each class, in each view
+    prototypes: Tensor  # where the classifier starts
+    counts: Tensor  # how many target examples each class seems to have
+    correction: Tensor  # of the familiarity, by checked labels
+    adapts: Tensor  # false if checked labels show that adapting does harm
+
     def __init__(self) -> None:
         super().__init__()
         self.whiten, self.neighbours = space.Whitening(), space.Neighbours()
-        # The target is seen in two views, shifted and as it is. These have an entry for each.
-        self.shifts, self.samples = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
-        self.anchors = nn.Buffer(torch.empty(0))
-        self.prototypes, self.counts = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
-        self.correction = nn.Buffer(torch.empty(0))  # of the familiarity, by checked labels
-        self.adapts = nn.Buffer(torch.tensor(True))
+        for name in ("shifts", "samples", "anchors", "prototypes", "counts", "correction"):
+            self.register_buffer(name, torch.empty(0))
+        self.register_buffer("adapts", torch.tensor(True))
 
     def fit(self, source: Tensor, y_s: Tensor, target: Tensor, checked: Tensor, width: int) -> None:
         """`checked` has a class number, UNKNOWN or NOT_CHECKED for each target example."""
@@ -49,38 +61,28 @@ class Adapter(nn.Module):
         self.prototypes, self.correction = unit(means), torch.zeros_like(shift)
         self._anchor()
         if (given := checked != NOT_CHECKED).any():
-            self._learn_from(target[given], checked[given], means)
+            self._learn_from(target[given], checked[given])
 
     def _anchor(self) -> None:
         self.anchors = torch.stack([anchors(self.prototypes, unit(x)) for x in self.samples])
 
-    def _learn_from(self, x: Tensor, labels: Tensor, means: Tensor) -> None:
+    def _learn_from(self, x: Tensor, labels: Tensor) -> None:
         """Choose between adapting and not; then correct the classes, and the familiarity."""
-        adapted, plain = (
-            (view @ self.prototypes.T).argmax(dim=1) == labels
-            for view in (self(x)[0], self.whiten(x))
-        )
+        adapted = (self(x)[0] @ self.prototypes.T).argmax(dim=1) == labels
+        plain = (self.whiten(x) @ self.prototypes.T).argmax(dim=1) == labels
         lost, won = int((plain & ~adapted).sum()), int((adapted & ~plain).sum())
         self.adapts = torch.tensor(lost - won <= 2 * (lost + won) ** 0.5)  # unless beyond chance
 
-        known, x_checked = labels != UNKNOWN, self(x)[0]
-        K = max(len(means), int(labels.max()) + 1)  # a checked label may name a new class
-        totals = x.new_zeros(K, means.shape[1]).index_add_(0, labels[known], x_checked[known])
-        totals[: len(means)] += SOURCE_VOTES * self.prototypes
+        known, features = labels != UNKNOWN, self(x)[0]
+        K = max(len(self.prototypes), int(labels.max()) + 1)  # a label may name a new class
+        totals = x.new_zeros(K, features.shape[1]).index_add_(0, labels[known], features[known])
+        totals[: len(self.prototypes)] += SOURCE_VOTES * self.prototypes
         self.prototypes = unit(totals)
-        self.counts = (unit(self.samples[0]) @ self.prototypes.T).argmax(1).bincount(
-            minlength=K
-        ) + 0.0
+        nearest_class = (self.samples[0] @ self.prototypes.T).argmax(dim=1)
+        self.counts = nearest_class.bincount(minlength=K).float()
         self._anchor()
         if known.any() and not known.all():
-            # Ridge regression of "is known" on the features, for what the familiarity gets wrong.
-            familiarity = self(x)[1]
-            step = FW * familiarity.std()
-            errors = step * (known.float() - known.float().mean()) - (
-                familiarity - familiarity.mean()
-            )
-            kernel = x_checked @ x_checked.T + RIDGE * torch.eye(len(x))
-            self.correction = x_checked.T @ torch.linalg.solve(kernel, errors)
+            self.correction = correction(features, self(x)[1], known)
 
     def forward(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """The features that the classifier reads, and the familiarity, of target examples."""

@@ -14,12 +14,15 @@ HOLD = 0.2  # the weight of the term that holds the predictions near the first g
 
 
 class CosineClassifier(nn.Module):
-    """G. Only the direction of each class's weights counts, so no class wins by being longer."""
+    """G. Only the direction of each class's weights counts, so no class wins by being longer.
 
-    def __init__(self, prototypes: Tensor, counts: Tensor) -> None:
+    Its bias is the logarithm of each class's estimated count, believed to the degree `trust`.
+    """
+
+    def __init__(self, prototypes: Tensor, counts: Tensor, trust: float = space.PRIOR) -> None:
         super().__init__()
         self.weight = nn.Parameter(prototypes.clone())
-        self.bias = nn.Buffer(space.PRIOR * counts.log1p() / space.SHARPNESS)
+        self.bias = nn.Buffer(trust * counts.log1p() / space.SHARPNESS)
 
     def forward(self, features: Tensor) -> Tensor:
         return SCALE * (features @ unit(self.weight).T + self.bias)

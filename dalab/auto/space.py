@@ -13,7 +13,7 @@ from dalab.auto.geometry import class_means, nearest, other_neighbours, thinned,
 from dalab.engine.runtime import in_chunks
 
 RIDGE = 2.0  # times the mean variance: keeps directions that barely vary from being blown up
-BETWEEN = 0.3
+BETWEEN = 0.09  # of the scatter between classes is whitened too, which pulls similar ones apart
 HALF_TRUST = 200  # a target of this size has half the source's say in the whitening
 NEIGHBOURS = 8
 OWN_WEIGHT = 0.5  # of an example beside its neighbours, each of which weighs its squared cosine
@@ -21,15 +21,18 @@ ONE_WAY = 0.1  # the weight of a neighbour that has closer neighbours of its own
 SHARPNESS = 40.0  # from cosines to logits, for the first guess at the target's classes
 PRIOR = 0.3  # how far the estimated mix of classes is believed
 CAUTION = 0.25  # the part of the shift between the classes that is left in
-DIV = 3
 
 
 class Whitening(nn.Module):
     """x ↦ unit(unit(x̂ − c) A), where x̂ is x at unit length and c the centre of the source."""
 
+    centre: Tensor
+    A: Tensor
+
     def __init__(self) -> None:
         super().__init__()
-        self.centre, self.A = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
+        for name in ("centre", "A"):
+            self.register_buffer(name, torch.empty(0))
 
     def fit(self, source: Tensor, labels: Tensor, target: Tensor, width: int) -> None:
         self.centre = class_means(unit(source), labels).mean(dim=0)
@@ -39,8 +42,8 @@ class Whitening(nn.Module):
         source, target = unit(source @ directions), unit(target @ directions)
 
         means = class_means(source, labels)
-        within = source - (1 - BETWEEN) * means[labels]
-        scatter = within.T @ within / len(source)
+        within, between = source - means[labels], means[labels]
+        scatter = (within.T @ within + BETWEEN * between.T @ between) / len(source)
         if len(target) >= 4 * len(means):
             # The target has no labels, but an example's two nearest neighbours are mostly of its
             # class. What sets it apart from them is pose, light and background.
@@ -57,14 +60,19 @@ class Whitening(nn.Module):
 class Neighbours(nn.Module):
     """A sample of the target as a graph. An example that is not in it can be joined to it later."""
 
+    centre: Tensor
+    sample: Tensor
+    reach: Tensor  # each one's cosine with the furthest of its own neighbours
+    k: Tensor
+
     def __init__(self) -> None:
         super().__init__()
-        self.centre, self.sample = nn.Buffer(torch.empty(0)), nn.Buffer(torch.empty(0))
-        self.reach, self.k = nn.Buffer(torch.empty(0)), nn.Buffer(torch.tensor(0))
+        for name in ("centre", "sample", "reach", "k"):
+            self.register_buffer(name, torch.empty(0))
 
     def fit(self, target: Tensor, n_classes: int) -> None:
         # A small target holds few classmates of any example, so it gets few neighbours.
-        self.k = torch.tensor(min(NEIGHBOURS, len(target) // n_classes // DIV + 1))
+        self.k = torch.tensor(min(NEIGHBOURS, len(target) // n_classes // 3 + 1))
         self.centre = target.mean(dim=0)
         self.sample = unit(target - self.centre)
         self.reach = nearest(self.sample, self.sample, int(self.k) + 1)[0][:, -1]

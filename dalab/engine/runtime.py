@@ -25,7 +25,7 @@ COMPILE_FROM_STEPS = 3000  # compiling a backbone takes a minute or two, which a
 
 @cache
 def _gpu_works() -> bool:
-    """A GPU is counted even if its driver, or the card itself, is too old for this build of torch."""
+    """torch counts a GPU even if its driver, or the card itself, is too old to use."""
     try:
         torch.ones(1, device="cuda").add(1).item()
     except (RuntimeError, AssertionError) as error:

@@ -10,10 +10,14 @@ from dalab.config import Settings
 class Scaling(nn.Module):
     """A table's columns are standardised. A network's features count by their direction."""
 
+    centre: Tensor
+    spread: Tensor
+
     def __init__(self, width: int, options: Settings) -> None:
         super().__init__()
         self.by_direction = options.regime == "frozen"
-        self.centre, self.spread = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
 
     def fit(self, source: Tensor) -> None:
         if self.by_direction:

@@ -49,7 +49,7 @@ def images(
 
 @styled
 def contact_sheet(run: Run, rows: Iterable[int], first: int = 1, columns: int = SHEET[1]) -> Axes:
-    """Numbered images with their file names, to label from. Answers would sway you, so none shows."""
+    """Numbered images with their file names, to label from. Answers would sway the eye."""
     rows = list(rows)
     lines = max(1, -(-len(rows) // columns))
     _, panels = plt.subplots(lines, columns, figsize=(9, 9.9 / columns * lines), squeeze=False)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dalab import losses, training
+from dalab.auto import space
 from dalab.auto.adapter import Adapter
 from dalab.auto.method import Auto, CosineClassifier
 from dalab.config import Settings
@@ -23,7 +24,7 @@ from dalab.networks import DomainSimilarity, Model
 from dalab.recipes import AUTO_HEAD
 from dalab.runs.predictor import Predictor, Readout, build_model, build_scaling, embed
 
-CHECKED_SHARE = 0.25  # of each class's labelled examples in training, if any of it were checked
+CHECKED_WEIGHT = 0.5  # of a class's checked examples together, beside its source examples
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Examples:
         in_source, in_checked = (
             y.bincount(minlength=self.n_classes)[labels] for y in (y_s, labels)
         )
-        repeats = (CHECKED_SHARE * in_source / in_checked).ceil().long().clamp(min=1)
+        repeats = (CHECKED_WEIGHT * in_source / in_checked).ceil().long().clamp(min=1)
         return (
             torch.cat([self.source, rows.repeat_interleave(repeats)]),
             torch.cat([y_s, labels.repeat_interleave(repeats)]),
@@ -107,7 +108,8 @@ class Assembly:
         self.runtime = Runtime(self.options.device, "float32")
         changes = {"precision": "float32"} | ({} if adapter.adapts else {"mu": 0.0})
         self.options = self.options.model_copy(update=changes)
-        G = CosineClassifier(adapter.prototypes, adapter.counts)
+        trust = 1.0 if (data.checked >= 0).any() else space.PRIOR  # labels firm up the counts
+        G = CosineClassifier(adapter.prototypes, adapter.counts, trust)
         return Model(nn.Identity(), nn.Identity(), G), Auto(G, adapter.anchors[0], adapter.counts)
 
     def train(self, between_steps: Callable[[], None] = lambda: None) -> None:
@@ -135,7 +137,7 @@ class Assembly:
         training.train(self.state, forward, draw, between_steps)
 
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
-        """A copy of the model as it stands, the backbone's outputs, and what it says of each side."""
+        """A copy of the model, its backbone's outputs, and what it says of each side."""
         data, options = self.data, self.options
         model = copy.deepcopy(self.state.objective.model).eval().cpu()
         model.zero_grad()

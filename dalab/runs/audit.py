@@ -1,4 +1,4 @@
-"""How accurate a run is, from a few labels: a sample to label, and the scores with their intervals."""
+"""How accurate a run is, from a few labels: a sample to label, and scores with intervals."""
 
 import math
 import os
@@ -47,7 +47,7 @@ def wilson(share: float, n: float) -> tuple[float, float]:
 
 
 def _mean_recall(right: np.ndarray, groups: np.ndarray) -> Estimate:
-    """A mean over groups is as uncertain as a share of fewer examples: the small groups limit it."""
+    """Small groups make a mean over groups as uncertain as a share of fewer examples."""
     each = pd.Series(right).groupby(groups).agg(["mean", "size"])
     value, effective = each["mean"].mean(), len(each) ** 2 / (1 / each["size"]).sum()
     return value, *wilson(value, effective), len(right)

@@ -30,7 +30,7 @@ def baseline_options(run: Run) -> dict[str, Any]:
             given = {name: v for name, v in given.items() if name not in recipes.AUTO_HEAD}
         if options.unknown_share is None:
             given["threshold"] = "auto" if run.diagnostics["rejected_share"] else "none"
-    given["backbone"] = run.own_backbone or options.backbone
+    given["backbone"] = options.backbone if run.own_backbone is None else run.own_backbone
     return read_by("source_only", {name: v for name, v in given.items() if name != "method"})
 
 
@@ -53,9 +53,12 @@ def compare(
     if isinstance(methods, str | Method):
         methods = [methods]
     pairs = methods.items() if isinstance(methods, Mapping) else [(None, m) for m in methods]
-    named, objects = [], {}
+    named: list[Variant] = []
+    objects: dict[str, Any] = {}
     for name, given in pairs:
-        own = {"method": name} | dict(given) if isinstance(given, Mapping) else {"method": given}
+        own: dict[str, Any] = {"method": given}
+        if isinstance(given, Mapping):
+            own = {"method": name} | dict(given)
         method_name = name_of(own["method"])
         name = name or method_name
         while name in objects:  # two classes of one name, or methods that hold different tensors

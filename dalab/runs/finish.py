@@ -91,7 +91,7 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
     x_s, x_t = x.split([len(data.labels), len(data.checked)])
     right = (source["logits"].argmax(dim=1) == data.labels)[data.held_out].float()
     given = set(table["prediction"][len(task.source) :])
-    found = {
+    found: dict[str, Any] = {
         "domain_gap": diagnostics.domain_gap(x_s, data.labels, x_t),
         "unknown_share": unknown_share,
         "absent_classes": [name for name in task.classes if name not in given],

@@ -1,6 +1,6 @@
 """Run folders of format 1, which predict as they did when they were saved.
 
-In them, a paper's name stood for the method with our additions of the time: features prepared on the
+In them, a paper's name stood for the method with additions of ours: features prepared on the
 target, a cosine classifier, classes dropped as absent, and another familiarity score.
 """
 
@@ -26,7 +26,11 @@ class Format1(Predictor):
         self.saved = old = config["options"]
         kept = {name: value for name, value in old.items() if name in Settings.model_fields}
         self.cosine, self.tensors, K = old["head"] == "cosine", tensors, len(config["classes"])
-        kept |= {"d_prime_reads": "features", "head": "linear" if self.cosine else old["head"]}
+        kept |= {
+            "d_prime_reads": "features",
+            "d_prime_noise": 0,
+            "head": "linear" if self.cosine else old["head"],
+        }
         options = Settings(**kept)
         model = build_model(options, config["width"], K, own, pretrained=False)
         super().__init__(options, nn.Identity(), model, None, K)
@@ -41,11 +45,10 @@ class Format1(Predictor):
             }
         model.load_state_dict(weights)
         self.D_prime.network.load_state_dict(under("D_prime.", tensors))
-        if options.threshold != "none":
-            by_familiarity = options.threshold == "auto"
-            self.cut.fill_(
-                tensors["familiarity.threshold"] if by_familiarity else options.threshold
-            )
+        if options.threshold == "auto":
+            self.cut.fill_(tensors["familiarity.threshold"])
+        elif options.threshold != "none":
+            self.cut.fill_(options.threshold)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         return self.tensors  # so that the run is saved again in its own format

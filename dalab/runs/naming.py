@@ -34,7 +34,7 @@ def _imported(term: str) -> Method:
 
 
 def as_method(method: Method | str) -> Method:
-    """The method that trains the network. For `auto`, which adapts afterwards, it is source-only."""
+    """The method that trains the network: for `auto`, which adapts afterwards, source-only."""
     if isinstance(method, Method):
         return method
     if not isinstance(method, str):

@@ -36,18 +36,16 @@ class Plan:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """What `config.json` records. Its "id" is the same only for the same data, options and code."""
+        """What `config.json` records. Its "id" changes with the data, the options or the code."""
         task, options, device = self.task, self.options, self.runtime.device
         real_folder = cache(os.path.realpath)
         files = [
             (real_folder(i.parent), i.name) for i in task.examples.items if isinstance(i, Path)
         ]
         data = fingerprint(task.digests, files, task.examples.labels, task.checked)
-        code = fingerprint(identity.behaviour(self.method), identity.behaviour(self.own))
+        code = identity.behaviour([self.method, self.own])
         # What "auto" comes to depends on the machine, and a run may resume on another.
         choices = options.model_dump() | self.asked.model_dump(include={"precision", "compile"})
-        if self.asked.precision == "auto" and options.regime == "table":
-            choices["precision"] = options.precision
         world_size = self.runtime.world_size
         libraries = {name: version(name) for name in ("torch", "timm", "numpy", "pillow")}
         own_values = {term.name: hyperparameters(term) for term in terms_of(self.method)}
@@ -70,7 +68,9 @@ class Plan:
             "constants": options.model_dump(exclude=set(Options.model_fields)),
             "asked": self.asked.model_dump(exclude_unset=True),
             "hyperparameters": {name: values for name, values in own_values.items() if values},
-            "backbone_identity": identity.weights(self.own) if self.own else options.backbone,
+            "backbone_identity": options.backbone
+            if self.own is None
+            else identity.weights(self.own),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             "world_size": world_size,
             "versions": {"dalab": __version__, "python": platform.python_version()} | libraries,

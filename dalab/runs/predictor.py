@@ -29,7 +29,7 @@ def build_model(
 
 
 def build_scaling(options: Settings, width: int) -> nn.Module:
-    """The papers' recipes take their inputs as they are, and `auto` whitens frozen features itself."""
+    """The papers' recipes take their inputs as they are. `auto` whitens frozen features itself."""
     whitened = options.method == "auto" and options.regime == "frozen"
     is_scaled = options.regime in ("frozen", "table") and options.recipe != "paper" and not whitened
     return Scaling(width, options) if is_scaled else nn.Identity()
@@ -49,7 +49,7 @@ def embed(backbone: nn.Module, inputs: Inputs, runtime: Runtime) -> Tensor:
 
 
 class Predictor(nn.Module):
-    """With an adapter it is `auto`'s, which reads the backbone's outputs in place of a bottleneck."""
+    """For `auto`, an adapter takes the place of the bottleneck."""
 
     def __init__(
         self, options: Settings, scaling: nn.Module, model: Model, adapter: Adapter | None, K: int

@@ -152,7 +152,7 @@ class Run:
         if self.task is not None:
             return self.task.images(rows, side)
         chosen = self.outputs.loc[rows]
-        embedded = {}
+        embedded: dict[str, Any] = {}
         for name in set(chosen["domain"]).intersection(NAMED):
             domain = load_domain(name)
             embedded |= dict(zip(domain.paths, domain.items, strict=True))

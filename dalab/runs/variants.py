@@ -29,7 +29,7 @@ def _threshold(options: Given) -> str | float:
 
 
 def expand(named: Iterable[Variant], shared: Given) -> list[Variant]:
-    """Give each variant the shared options that it reads, and a baseline that rejects as it does."""
+    """Give each variant the shared options that it reads, and a baseline with its threshold."""
     variants = [Variant(name, read_by(own["method"], shared) | own) for name, own in named]
     if unread := [name for name in shared if all(name not in v.options for v in variants)]:
         raise DalabError(f"The option {unread[0]} does nothing for these methods. Leave it out.")

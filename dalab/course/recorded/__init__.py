@@ -12,7 +12,7 @@ FOLDER = Path(__file__).parent
 def load(name: str) -> pd.DataFrame:
     """A row for each run. `score` is the H-score where the target has unknowns, else accuracy."""
     runs = pd.read_csv(FOLDER / f"{name}.csv")
-    if "h_score" not in runs:
+    if "source" not in runs:
         return runs
 
     def initials(domains: str) -> str:
@@ -23,18 +23,37 @@ def load(name: str) -> pd.DataFrame:
     return runs.assign(task=task, score=runs["h_score"].fillna(runs["accuracy"]))
 
 
-def by_task(runs: pd.DataFrame, by: list[str], **means: pd.DataFrame) -> pd.DataFrame:
-    """A column for each task, one for their mean, and one for the mean of each named subset."""
-    columns = dict(list(runs.groupby("task", sort=False))) | {"mean": runs} | means
+def by_task(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """A column for each task, and one for their mean."""
+    columns = dict(list(runs.groupby("task", sort=False))) | {"mean": runs}
     scores = {name: summarise(rows, by, "score")["score"] for name, rows in columns.items()}
     return pd.DataFrame(scores).reindex(scores["mean"].index)
 
 
 def office31(setting: str) -> pd.DataFrame:
-    """Our six tasks. The defaults were developed on the two whose source is amazon."""
-    runs = load("office31").query("setting == @setting")
-    held_out = runs[runs["source"] != "office31/amazon"]
-    return by_task(runs, ["backbone", "variant"], **{"held-out four": held_out})
+    """The six tasks, on frozen features."""
+    return by_task(load("office31").query("setting == @setting"), ["backbone", "variant"])
+
+
+def mixes(by: str | None = None, cases: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Points gained over logistic regression where all classes are known; the H-score where not."""
+
+    def summary(rows: pd.DataFrame) -> pd.Series:
+        known = rows[rows["h_score"].isna()]
+        gain = 100 * (known["accuracy"] - known["probe"])
+        return pd.Series(
+            {
+                "accuracy": 100 * known["accuracy"].mean(),
+                "gain": gain.mean(),
+                "worst": gain.min(),
+                "lose over 10 (%)": 100 * (gain.round(2) < -10).mean(),
+                "H-score": 100 * rows["h_score"].mean(),
+            }
+        )
+
+    cases = load("mixes") if cases is None else cases
+    groups = cases.groupby(["backbone", "variant", *([by] if by else [])], sort=False)
+    return groups.apply(summary, include_groups=False).round(1)
 
 
 def published(setting: str) -> pd.DataFrame:
@@ -43,12 +62,23 @@ def published(setting: str) -> pd.DataFrame:
 
 
 def reproduction() -> pd.DataFrame:
-    """The papers' recipes with fine-tuning, beside the published means. They need a GPU."""
-    names = {"Source only": "source_only", "MCC": "mcc", "UAN": "uan"}
-    theirs = load("published").query("`read from` != 'uniood' and method in @names")
-    table = theirs.assign(variant=theirs["method"].map(names)).set_index(["setting", "variant"])
-    table = table[["mean"]].rename(columns={"mean": "published"})
-    if not (FOLDER / "office31_paper.csv").exists():
-        return table.assign(score="not run", oracle_accuracy="not run")
-    ours = summarise(load("office31_paper"), ["setting", "variant"], ["score", "oracle_accuracy"])
-    return table.join(ours).fillna("not run")
+    """The papers' recipes with fine-tuning, beside published means of the same metric."""
+    rows = {  # a setting and a variant: the metric, and the published method that it stands beside
+        ("closed", "source_only"): ("oracle_accuracy", "Source only"),
+        ("closed", "mcc"): ("oracle_accuracy", "MCC"),
+        ("universal", "uan"): ("h_score", "UAN"),
+    }
+    means = load("published").groupby(["setting", "method"])["mean"].first()
+    has_run, table = (FOLDER / "office31_paper.csv").exists(), {}
+    for (setting, variant), (metric, method) in rows.items():
+        ours = "not run"
+        if has_run:
+            ours = summarise(load("office31_paper"), ["setting", "variant"], metric)[metric][
+                setting, variant
+            ]
+        table[setting, variant] = {
+            "metric": metric,
+            "published": means[setting, method],
+            "ours": ours,
+        }
+    return pd.DataFrame(table).T.rename_axis(["setting", "variant"])
