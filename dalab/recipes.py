@@ -23,7 +23,7 @@ METHODS = {
 }
 
 # The head, the optimiser and the length of training: the same for every paper's method.
-_LEARNED = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
+_LEARNED: dict[str, Any] = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
 _LEARNED |= {"d_prime_reads": "features", "d_prime_noise": 0.3}
 DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {},  # the values in `Options`
@@ -44,7 +44,7 @@ AUTO_HEAD: dict[str, Any] = {
     "precision": "float32",
 }
 
-_PAPER = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
+_PAPER: dict[str, Any] = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
 _PAPER |= {"d_prime_reads": "features", "d_prime_noise": 0.0}
 _PAPER_MCC = _PAPER | {
     "steps": 10_000,

@@ -25,7 +25,7 @@ def anchors(prototypes: Tensor, target: Tensor) -> Tensor:
 
 
 def correction(x: Tensor, familiarity: Tensor, known: Tensor) -> Tensor:
-    """Weights on the features that mend the familiarity of checked examples, by ridge regression."""
+    """A linear term that mends the familiarity of checked examples, by ridge regression."""
     wanted = 3 * familiarity.std() * known  # known ones well above unknown ones
     errors = wanted - familiarity
     return x.T @ torch.linalg.solve(x @ x.T + torch.eye(len(x)), errors - errors.mean())

@@ -66,7 +66,7 @@ def compare(
         objects[name] = own["method"]
         named.append(Variant(name, own | {"method": method_name}))
 
-    jobs = [
+    jobs: list[tuple[str, dict[str, Any]]] = [
         (name, its | {"method": objects.get(name, its["method"])})
         for name, its in expand(named, options)
     ]
