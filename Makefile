@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run lab test lint site notebooks results bench gpu-check
+.PHONY: run lab test quick lint site notebooks results bench gpu-check
 
 run: .venv/.installed  # execute the course through papermill, into dalab-out/
 	$(BIN)/dalab run
@@ -16,10 +16,14 @@ test: lint
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	DALAB_CACHE="$$cache" $(BIN)/pytest
 
+quick: lint  # without the tests that execute a notebook or start other processes
+	$(BIN)/pytest -m "not slow"
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 site: .venv/.installed-dev  # the course, the docs and the API reference, into build/site/
 	$(BIN)/python scripts/build_site.py
@@ -29,6 +33,7 @@ notebooks: .venv/.installed-dev  # refresh the outputs that are committed with t
 
 results: .venv/.installed-dev  # regenerate the recorded accuracy tables
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/mixes.py --record "$$DALAB_DATA"
 	$(BIN)/python scripts/fill_tables.py
 
 bench: .venv/.installed-dev

@@ -66,7 +66,7 @@ def folders(tmp_path):
 @pytest.fixture(scope="session")
 def resnet18():
     """The name of a small pretrained backbone, once its weights are at hand."""
-    from dalab import backbones
+    from dalab.engine import backbones
 
     try:
         backbones.build(dalab.Options(backbone="resnet18.tv_in1k"), 0, None)

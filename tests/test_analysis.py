@@ -8,7 +8,8 @@ from helpers import blobs
 from pytest import approx
 
 import dalab
-from dalab import analysis, diagnostics, plot, rejection
+from dalab import analysis, plot
+from dalab.auto import diagnostics
 
 UNLABELLED = """training_curves class_correlation entropy_weights domain_similarity entropy
 transferability familiarity class_shares tsne"""
@@ -24,17 +25,9 @@ def test_diagnostics_by_hand():
     assert diagnostics.neighbour_agreement(source, torch.zeros(4, dtype=int), k=1) == 0
 
 
-def test_the_automatic_threshold_by_hand():
-    scores = torch.tensor([0.1] * 3 + [0.9] * 7)
-    assert rejection.stray_share(scores) == approx(0.3)
-    assert rejection.auto_threshold(scores, expected=0.1) == approx(0.5)
-    assert rejection.auto_threshold(scores, expected=0.35) == -np.inf
-    assert rejection.expected_strays(torch.arange(100) % 4, 0.04) == approx(0.04 + 0.125 + 0.1)
-
-
 def test_rejected_examples_group_into_their_true_classes():
     task = dalab.Task.from_arrays(*blobs(range(6), range(10), width=256))
-    run = dalab.train(task, "mcc+uan", steps=40)
+    run = dalab.train(task, steps=40)
     groups = analysis.candidate_classes(run)
     members = run.outputs.loc[groups.index].groupby(groups["candidate"])["label"].agg(set)
     assert sorted(map(sorted, members)) == [["6"], ["7"], ["8"], ["9"]]

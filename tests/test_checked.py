@@ -10,8 +10,8 @@ from helpers import write_domain
 
 import dalab
 from dalab.data.checked import labels_for
-from dalab.errors import DalabError, DalabWarning
 from dalab.data.storage import write_csv
+from dalab.errors import DalabError, DalabWarning
 
 
 def checked_list(folder, *rows):

@@ -5,8 +5,8 @@ import torch
 from helpers import QUICK, blobs
 
 import dalab
-from dalab.runs.train import make_trainer
 from dalab.runs.plan import plan
+from dalab.runs.train import assemble
 
 pytestmark = pytest.mark.cuda
 
@@ -25,14 +25,12 @@ def test_a_step_never_waits_for_the_device(folders, images):
     task = (
         dalab.load_task(*folders) if images else dalab.Task.from_arrays(*blobs(range(4), range(4)))
     )
-    # The test for absent classes reads from the device, but between steps and only a few times.
-    steps = make_trainer(plan(task, "mcc+uan", **QUICK, augment="crop", drop_absent=False)).steps()
-    next(steps)
-    torch.cuda.set_sync_debug_mode("error")
+    assembly = assemble(plan(task, "mcc+uan", **QUICK, augment="crop" if images else "none"))
     try:
-        assert list(steps)[-1] == QUICK["steps"]
+        assembly.train(lambda: torch.cuda.set_sync_debug_mode("error"))  # from the second step on
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert assembly.state.step == QUICK["steps"]
 
 
 def test_compiled_training_follows_eager_training(folders):

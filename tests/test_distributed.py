@@ -3,31 +3,38 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import torch
 from helpers import blobs
 
 import dalab
-from dalab.runs.train import make_trainer
-from dalab.runs.plan import plan
 from dalab.engine.runtime import process_group
+from dalab.runs.plan import plan
+from dalab.runs.train import assemble
 
-# No BatchNorm and no dropout, so that splitting a batch should change nothing.
-OPTIONS = {"steps": 40, "batch_size": 16, "dropout": 0, "device": "cpu", "precision": "float32"}
+pytestmark = pytest.mark.slow
+
+# No BatchNorm, dropout or noise, so that splitting a batch should change nothing.
+OPTIONS = {"head": "linear", "lr": 0.002}
+OPTIONS |= {"steps": 40, "batch_size": 16, "dropout": 0, "device": "cpu", "precision": "float32"}
 
 
 def record():
     """Each step's loss, the gradients of the last, and the weights after it."""
     task = dalab.Task.from_arrays(*blobs(range(6), [0, 1, 2, 6]))
-    trainer = make_trainer(plan(task, "mcc+uan", **OPTIONS))
-    state, gradients = trainer.state, {}
+    planned = plan(task, "mcc+uan", **OPTIONS)
+    quiet = planned.options.model_copy(update={"d_prime_noise": 0, "discriminator_dropout": 0})
+    assembly = assemble(replace(planned, options=quiet))
+    state, gradients = assembly.state, {}
 
     def keep_gradients(*_):
         gradients.update({name: p.grad.clone() for name, p in state.objective.named_parameters()})
 
     state.optimizer.register_step_pre_hook(keep_gradients)
-    list(trainer.steps())
+    assembly.train()
     return {
         "history": state.history,
         "gradients": gradients,

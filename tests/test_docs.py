@@ -1,6 +1,5 @@
 """What the docs show works: snippets run, commands parse, tables are current, the site builds."""
 
-import ast
 import re
 import shlex
 import subprocess
@@ -13,8 +12,8 @@ import yaml
 
 from dalab import Options
 from dalab.cli import parse
-from dalab.config import check_options
 from dalab.course import notebooks
+from dalab.recipes import check_request
 from dalab.runs.grid import read_grid
 
 ROOT = Path(__file__).parent.parent
@@ -36,6 +35,7 @@ def commands():
     return [shlex.split(line, comments=True) for line in lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:40])
 def test_python_snippets_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,7 +54,7 @@ def test_commands_match_the_real_options(words):
     if words[0] == "papermill":
         words = ["dalab", "run", Path(words[1]).name, *words[3:]]
     arguments = parse(words[words.index("dalab") + 1 :])
-    check_options(
+    check_request(
         {name: value for name, value in arguments.items() if name in Options.model_fields}
     )
     declared = {
@@ -68,9 +68,10 @@ def test_commands_match_the_real_options(words):
 def test_the_example_grid(tmp_path):
     (tmp_path / "grid.yaml").write_text(blocks("yaml")[0])
     jobs, slurm = read_grid(tmp_path / "grid.yaml")
-    assert len(jobs) == 3 * 2 * 3 * 2 and slurm["gpus_per_node"] == 1
+    assert len(jobs) == 3 * 3 * (1 + 2 + 2) and slurm["gpus_per_node"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [["fill_tables.py", "--check"], ["build_site.py"]], ids=" ".join)
 def test_the_tables_are_current_and_the_site_builds_without_warnings(script):
     done = subprocess.run(
@@ -83,16 +84,3 @@ def test_conda_gets_the_same_dependencies_as_pip():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"][:-1]
     assert set(wanted) <= {name.replace("pytorch", "torch").replace("-base", "") for name in listed}
-
-
-def test_imports_run_one_way_through_the_documented_layers():
-    rows = re.findall(
-        r"^\| [\w ]+ \| (`.*?) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE
-    )
-    layer = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
-    for file in (ROOT / "dalab").rglob("[!_]*.py"):
-        own = layer[file.relative_to(ROOT / "dalab").parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("dalab"):
-                imported = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert all(layer.get(name, 0) <= own for name in imported), (file.name, imported)

@@ -13,7 +13,7 @@ import torchvision
 from helpers import QUICK, kill_when, picture, same_weights, tiny_backbone, write_domain
 
 import dalab
-from dalab import features
+from dalab.engine import features
 
 
 @pytest.fixture
@@ -53,6 +53,52 @@ def test_other_weights_or_another_size_are_another_cache(folders, decoded):
     assert len(decoded) == 3 * 24
 
 
+def test_a_backbone_with_the_same_weights_and_another_forward_gets_its_own_features(folders):
+    def backbone(flipped):
+        class Network(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = tiny_backbone()
+
+            def forward(self, x):
+                return self.layers(x.flip(3) if flipped else x)
+
+        return Network()
+
+    task = dalab.load_task(*folders)
+    plain, flipped, again = (dalab.train(task, backbone=backbone(f), **QUICK) for f in (0, 1, 0))
+    assert torch.equal(plain.logits(), again.logits())
+    assert not torch.equal(plain.logits(), flipped.logits())
+
+
+@pytest.mark.parametrize("options", [{}, {"backbone": tiny_backbone()}])
+def test_an_image_that_changes_after_loading_is_not_taken_for_the_old_one(
+    folders, cold_cache, options
+):
+    task = dalab.load_task(*folders)
+    picture("cat", np.random.default_rng(9)).save(folders[0] / "ant/0.png")
+    with pytest.raises(dalab.DalabError, match=r"0\.png"):
+        dalab.train(task, **options, **QUICK)
+    assert cached(cold_cache) == 0
+
+
+def test_a_damaged_cache_is_rebuilt(folders, cold_cache):
+    first = train(folders)
+    (file,) = cold_cache.glob("features/*.sqlite")
+    file.write_bytes(file.read_bytes()[:5000])
+    assert same_weights(train(folders), first)
+
+
+def test_a_timm_module_that_gives_feature_maps(folders):
+    import timm
+
+    module = timm.create_model("resnet10t", features_only=True)
+    run = dalab.train(
+        dalab.load_task(*folders), "source_only", backbone=module, steps=2, batch_size=4
+    )
+    assert run.predictor.model.bottleneck[1].in_features == 512
+
+
 def cached(cache):
     for file in cache.glob("features/*.sqlite"):
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(file)) as database:
@@ -68,9 +114,10 @@ def test_extraction_resumes_after_a_kill(tmp_path, cold_cache, decoded, monkeypa
 import sys, time, dalab
 sys.path.insert(0, {str(Path(__file__).parent)!r})
 from helpers import tiny_backbone
-backbone = tiny_backbone()
-backbone.register_forward_hook(lambda *_: time.sleep(0.1))
-dalab.train(dalab.load_task(*{list(map(str, folders))}), backbone=backbone, device="cpu")"""
+from dalab.engine import features
+read = features.read_images
+features.read_images = lambda *given: time.sleep(0.5) or read(*given)
+dalab.train(dalab.load_task(*{list(map(str, folders))}), backbone=tiny_backbone(), device="cpu")"""
     kill_when(lambda: cached(cold_cache), [sys.executable, "-c", script])
     done = cached(cold_cache)
     resumed = train(folders, device="cpu")
@@ -83,12 +130,13 @@ def test_features_equal_those_of_plain_timm(resnet18, tmp_path):
     import timm
     from PIL import Image
 
+    from dalab.data.images import digests
     from dalab.engine.features import load_inputs
     from dalab.engine.runtime import Runtime
 
     files = sorted(write_domain(tmp_path, "ab", n=1, side=300).rglob("*.png"))
     options = dalab.Options(backbone=resnet18, finetune=False, image_size=224)
-    ours = load_inputs(files, ["a", "b"], options, None, Runtime("cpu", "float32"))
+    ours = load_inputs(files, digests(files), options, None, Runtime("cpu", "float32"))
     network = timm.create_model(resnet18, pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     with torch.no_grad():
@@ -99,7 +147,9 @@ def test_features_equal_those_of_plain_timm(resnet18, tmp_path):
 def test_a_torchvision_model_loses_its_classifier_and_is_left_unchanged(folders, tmp_path):
     module = torchvision.models.resnet18()
     before = module.conv1.weight.clone()
-    run = dalab.train(dalab.load_task(*folders), backbone=module, steps=2, batch_size=4, lr=1e-3)
+    run = dalab.train(
+        dalab.load_task(*folders), "mcc", backbone=module, steps=2, batch_size=4, lr=1e-3
+    )
     assert run.options.finetune  # it has never been trained, so freezing it would be useless
     assert run.predictor.model.bottleneck[1].in_features == 512
     assert torch.equal(module.conv1.weight, before) and module.fc.out_features == 1000

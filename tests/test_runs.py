@@ -13,8 +13,10 @@ import torch
 from helpers import QUICK, blobs, command, kill_when, same_weights, tiny_backbone
 
 import dalab
+from dalab import analysis
 from dalab.cli import main
-from dalab.errors import DalabError
+from dalab.engine import runtime
+from dalab.errors import DalabError, DalabWarning
 from dalab.runs.folders import reserved
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -33,19 +35,38 @@ def test_a_run_loads_whole(run, tmp_path):
     assert same_weights(loaded, run)
 
 
-def test_a_run_of_the_first_format_still_opens():
-    run, folder = dalab.load_run(FIXTURES / "format_1"), FIXTURES / "format_1"
-    assert run.metrics == json.loads((folder / "metrics.json").read_text())
+@pytest.mark.parametrize(
+    "name",
+    ["arrays_rejecting"]
+    + [f"{kind}{end}" for kind in ("frozen", "cnn", "points") for end in ("", "_rejecting")],
+)
+def test_a_run_of_the_first_format_opens_whole_and_predicts_as_it_did(name, tmp_path, request):
+    folder, targets = FIXTURES / "format_1" / name, np.load(FIXTURES / "format_1/targets.npz")
+    if "frozen" in name:
+        request.getfixturevalue("resnet18")
     recorded = pd.read_csv(folder / "predictions.csv", dtype={"prediction": str})
-    again = run.predict(np.load(FIXTURES / "format_1_target.npy"))
-    assert (
-        again["prediction"].tolist() == recorded["prediction"].tolist() and again["rejected"].any()
-    )
-    np.testing.assert_allclose(again["confidence"], recorded["confidence"], atol=1e-4)
+    x = targets["moons" if "points" in name else "digits"][: len(recorded)]
+    x = np.load(FIXTURES / "format_1/arrays.npy") if "arrays" in name else x
+
+    run = dalab.load_run(dalab.load_run(folder).save(tmp_path / "saved again"))
+    assert run.metrics == json.loads((folder / "metrics.json").read_text())
+    assert run.diagnostics == json.loads((folder / "diagnostics.json").read_text())
+    assert len(run.history) == run.options.steps and len(analysis.summary(run)) > 5
+    again = run.analyse(x)
+    assert again["prediction"].tolist() == recorded["prediction"].tolist()
+    assert again["rejected"].any() == ("rejecting" in name)
+    for column in ("confidence", "weight", "familiarity"):
+        np.testing.assert_allclose(again[column], run.target[column], atol=2e-3)
+    if name in ("frozen", "cnn"):
+        with pytest.warns(DalabWarning, match="never gives them: 4, 5"):
+            run.predict(x[:3])
 
 
+@pytest.mark.parametrize("method", ["mcc+uan", "auto"])
 @pytest.mark.parametrize("kind", ["cnn", "frozen", "finetuned"])
-def test_a_moved_run_gives_the_training_time_answers(folders, tmp_path, monkeypatch, kind, request):
+def test_a_moved_run_gives_the_training_time_answers(
+    folders, tmp_path, monkeypatch, kind, method, request
+):
     options = (
         {}
         if kind == "cnn"
@@ -56,7 +77,7 @@ def test_a_moved_run_gives_the_training_time_answers(folders, tmp_path, monkeypa
         }
     )
     run = dalab.train(
-        dalab.load_task(*folders), "mcc+uan", steps=4, batch_size=4, out=tmp_path / "run", **options
+        dalab.load_task(*folders), method, steps=4, batch_size=4, out=tmp_path / "run", **options
     )
     moved, new = (tmp_path / "run").rename(tmp_path / "moved"), folders[1].rename(tmp_path / "new")
     shutil.rmtree(folders[0])
@@ -82,12 +103,14 @@ def test_a_moved_run_gives_the_training_time_answers(folders, tmp_path, monkeypa
     )
 
 
-def test_one_example_or_a_thousand(run, task):
+@pytest.mark.parametrize("method", ["mcc+uan", "auto"])
+def test_one_example_or_a_thousand(task, method):
+    run = dalab.train(task, method, steps=30)
     x = np.concatenate(
         [np.stack(task.target.items), np.random.default_rng(0).normal(size=(1000, 48))]
     )
     together = run.analyse(x)
-    assert together["prediction"][:180].tolist() == run.predictions["prediction"].tolist()
+    assert together["prediction"][:180].tolist() == run.target["prediction"].tolist()
     for row in (0, 179, 700):
         alone = run.analyse(x[row : row + 1]).iloc[0]
         for column in ("prediction", "confidence", "weight", "familiarity"):
@@ -117,7 +140,8 @@ def test_nothing_is_overwritten(run, task, tmp_path):
     for other, seed in ((task, 1), (other_data, 0)):
         with pytest.raises(DalabError, match="a different run"):
             dalab.train(other, "mcc+uan", steps=60, seed=seed, out=tmp_path / "run")
-    assert same_weights(dalab.train(task, "mcc+uan", steps=60, out=tmp_path / "run"), run)
+    with pytest.warns(DalabWarning, match="not trained again"):
+        assert same_weights(dalab.train(task, "mcc+uan", steps=60, out=tmp_path / "run"), run)
     assert contents(tmp_path / "run") == before
     (tmp_path / "config.json").write_text("[1]")
     for taken, cause in (
@@ -127,6 +151,67 @@ def test_nothing_is_overwritten(run, task, tmp_path):
         with pytest.raises(DalabError, match=cause):
             run.save(taken)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["config.json", "run"]
+
+
+def test_an_edited_method_is_another_run(task, tmp_path):
+    def entropy(power=1):
+        class Entropy(dalab.Method):
+            weight = 0.1
+
+            def term(self, Z):
+                return dalab.losses.entropy(Z.softmax(dim=1)).pow(power).mean()
+
+            def loss(self, batch):
+                return self.weight * self.term(batch.target_logits)
+
+        return Entropy
+
+    first = dalab.train(task, entropy()(), **QUICK, out=tmp_path)
+    assert first.config["hyperparameters"] == {"Entropy": {"weight": 0.1}}
+    with pytest.warns(DalabWarning, match="not trained again"):
+        dalab.train(task, entropy()(), **QUICK, out=tmp_path)
+    heavier = entropy()
+    heavier.weight = 0.2
+    for edited in (heavier(), entropy()(weight=0.2), entropy(power=2)()):
+        with pytest.raises(DalabError, match="a different run"):
+            dalab.train(task, edited, **QUICK, out=tmp_path)
+
+
+def test_a_save_writes_or_refuses(task, tmp_path, monkeypatch):
+    dalab.train(task, "mcc", **QUICK, out=tmp_path).save(tmp_path)
+    monkeypatch.setattr(dalab.losses, "off_diagonal_mean", torch.trace)  # an edit that no id sees
+    with pytest.raises(DalabError, match="a different run"):
+        dalab.train(task, "mcc", **QUICK).save(tmp_path)
+
+
+def test_another_machine_or_another_spelling_of_the_paths_is_the_same_run(
+    folders, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    runs = []
+    for paths, precision in ((("source", "target"), "bfloat16"), (folders, "float32")):
+        monkeypatch.setattr(runtime, "fastest_precision", lambda _, chosen=precision: chosen)
+        runs.append(dalab.train(dalab.load_task(*paths), "mcc", **QUICK, out="run"))
+    assert same_weights(*runs) and runs[1].options.precision == "bfloat16"
+
+
+def test_a_colleague_can_read_every_file(run, tmp_path):
+    assert len({file.stat().st_mode for file in run.save(tmp_path).glob("[!.]*")}) == 1
+
+
+def test_predictions_come_back_in_the_form_that_the_data_went_in():
+    rng = np.random.default_rng(0)
+    y, names = np.arange(300) % 3, [f"column {k}" for k in range(40)]
+    x = (rng.normal(size=(300, 40)) + 5 * np.eye(40)[y]) * 10.0 ** rng.uniform(-2, 3, 40)
+    table = pd.DataFrame(x, columns=names)
+    run = dalab.train(
+        dalab.Task.from_arrays(table[:200], y[:200], table[200:][names[::-1]]), steps=60
+    )
+    said = run.predict(table[200:][names[::-1]])["prediction"]
+    assert run.config["constants"]["regime"] == "table" and (said == y[200:]).mean() > 0.95
+    assert dalab.metrics.evaluate(y[200:], said.astype(str), run.classes)["accuracy"] > 0.95
+    with pytest.raises(DalabError, match="Pass classes"):
+        dalab.metrics.evaluate(y[200:], said.astype(str))
 
 
 @pytest.mark.parametrize("file", ["config.json", "model.safetensors", "outputs.parquet"])
@@ -156,6 +241,7 @@ def test_a_passing_fault_costs_no_checkpoint(tmp_path):
     assert contents(tmp_path).keys() == {"checkpoint.safetensors", "unfinished.json"}
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_ends_the_same(folders, tmp_path, monkeypatch):
     options = {
         "method": "mcc+uan",
@@ -170,7 +256,8 @@ def test_a_killed_run_resumes_and_ends_the_same(folders, tmp_path, monkeypatch):
     words += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     # A checkpoint after every step, so that the kill is likely to land in the middle of one.
     script = f"""
-from dalab import checkpoints, cli
+from dalab import cli
+from dalab.engine import checkpoints
 checkpoints.INTERVAL, checkpoints.MOST_TIME_SAVING = 0, 1e9
 cli.main({words})"""
 
@@ -199,6 +286,7 @@ cli.main({words})"""
     assert not list(out.glob("*checkpoint*")) + list(out.glob(".*.partial"))
 
 
+@pytest.mark.slow
 def test_two_runs_at_once(folders, tmp_path, cold_cache):
     words = command(
         "train",

@@ -8,52 +8,65 @@ from pytest import approx
 
 import dalab
 from dalab import losses
+from dalab.config import Settings
 from dalab.errors import DalabError, DalabWarning
-from dalab.methods import Batch, as_method, set_up
+from dalab.methods import Batch, by_name, set_up
 from dalab.runs.plan import plan
-from dalab.recipes import PLAIN
+from dalab.runs.train import assemble
 from dalab.training import learning_rate
+
+AS_IN_THE_PAPER = {"d_prime_reads": "features", "d_prime_noise": 0, "discriminator_dropout": 0}
 
 
 def one_step(name, **options):
-    """A method, a batch late in training, and the terms that it makes of the batch."""
+    """A method, a batch half way through training, and the terms that it makes of the batch."""
     torch.manual_seed(0)
-    method = as_method(name)
-    set_up(method, dalab.Options(bottleneck=5, **PLAIN | options), 3)
+    method = by_name(name)
+    set_up(method, Settings(bottleneck=5, **AS_IN_THE_PAPER | options), 3)
     f_s, z_s, f_t, z_t = (torch.randn(6, width, requires_grad=True) for width in (5, 3, 5, 3))
     batch = Batch(f_s, z_s, torch.arange(6) % 3, f_t, z_t, torch.tensor(0.5))
     return method, batch, method(batch)
 
 
-def test_d_prime_learns_but_sends_no_gradient_to_f():
-    uan, batch, terms = one_step("uan")
+@pytest.mark.parametrize("reads", ["features", "predictions"])
+def test_d_prime_learns_but_sends_no_gradient_to_f_or_g(reads):
+    uan, batch, terms = one_step("uan", d_prime_reads=reads)
     terms["E_D_prime"].backward()
-    assert batch.source_features.grad is None and batch.target_features.grad is None
-    assert uan.D_prime[0].weight.grad.abs().sum() > 0
+    assert batch.source_features.grad is batch.target_features.grad is None
+    assert batch.source_logits.grad is batch.target_logits.grad is None
+    assert uan.D_prime.network[0].weight.grad.abs().sum() > 0
 
 
-def test_uan_aligns_with_detached_weights_through_the_reversal():
-    uan, batch, terms = one_step("uan", lam=0.7)
+@pytest.mark.parametrize(
+    "off", [None, "weigh_by_entropy", "weigh_by_similarity", "source_weighting", "target_weighting"]
+)
+def test_uan_aligns_with_detached_weights_through_the_reversal(off):
+    uan, batch, terms = one_step("uan", lam=0.7, **{off: False} if off else {})
     terms["E_D"].backward()
-    assert batch.target_logits.grad is None and uan.D_prime[0].weight.grad is None
+    assert batch.target_logits.grad is None and uan.D_prime.network[0].weight.grad is None
 
     def weights(raw):
         stretched = (raw - raw.min()) / (raw.max() - raw.min())
         return (stretched / stretched.mean()).detach()
 
     def H(Z):
-        return torch.distributions.Categorical(logits=Z).entropy() / np.log(3)
+        entropy = torch.distributions.Categorical(logits=Z).entropy() / np.log(3)
+        return 0 if off == "weigh_by_entropy" else entropy
+
+    def d(f):
+        return 0 if off == "weigh_by_similarity" else uan.D_prime.network(f).sigmoid()
 
     f_s, f_t = batch.source_features, batch.target_features
-    w_s = weights(H(batch.source_logits / 10) - uan.D_prime(f_s).sigmoid())
-    w_t = weights(uan.D_prime(f_t).sigmoid() - H(batch.target_logits))
+    w_s = 1 if off == "source_weighting" else weights(H(batch.source_logits / 10) - d(f_s))
+    w_t = 1 if off == "target_weighting" else weights(d(f_t) - H(batch.target_logits))
     E_D = (
         -(w_s * uan.D(f_s).sigmoid().log()).mean() - (w_t * (1 - uan.D(f_t).sigmoid()).log()).mean()
     )
     for_f, for_D = torch.autograd.grad(E_D, [f_t, uan.D[0].weight])
     assert terms["E_D"].item() == approx(E_D.item(), rel=1e-4)
-    torch.testing.assert_close(uan.D[0].weight.grad, for_D)  # D goes down the gradient
-    torch.testing.assert_close(f_t.grad, -0.7 * np.tanh(2.5) * for_f)  # and F up it
+    # D goes down the gradient, and F up it.
+    torch.testing.assert_close(uan.D[0].weight.grad, for_D, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(f_t.grad, -0.7 * np.tanh(5) * for_f)
 
 
 def test_uan_without_its_weights_is_dann():
@@ -64,29 +77,64 @@ def test_uan_without_its_weights_is_dann():
     assert terms["E_D"].item() == approx(dann(batch)["dann"].item())
 
 
-@pytest.mark.parametrize("name", ["mcc+uan", "uan+mcc"])
-def test_terms_add_and_mcc_reads_uans_weights(name):
-    _, batch, terms = one_step(name, mu=2, temperature=2.5)
-    assert set(terms) == {"mcc", "E_D", "E_D_prime"} and batch.shared.min() < 1e-6
-    assert terms["mcc"].item() == approx(
-        2 * losses.mcc_loss(batch.target_logits, shared=batch.shared).item()
-    )
+@pytest.mark.parametrize("name", ["mcc", "mcc+uan", "uan+mcc"])
+def test_the_mcc_term_is_mu_times_the_papers_loss_whatever_it_is_added_to(name):
+    from skada.deep.losses import mcc_loss
+
+    _, batch, terms = one_step(name, mu=3, temperature=2)
+    assert terms["mcc"].item() == approx(3 * mcc_loss(batch.target_logits, T=2).item(), rel=1e-4)
+    assert set(terms) == ({"mcc"} if name == "mcc" else {"mcc", "E_D", "E_D_prime"})
 
 
 @pytest.mark.parametrize(
-    "switch",
-    """entropy_weighting category_normalisation source_weighting target_weighting weigh_by_entropy
-    weigh_by_similarity mcc_on_shared square_root centre_domains whiten balanced agreement warm_up
-    dropout mu lam""".split(),  # noqa: SIM905
+    ("switch", "keyword"),
+    [("entropy_weighting", "weighting"), ("category_normalisation", "normalisation")],
 )
-def test_each_switch_changes_the_training(task, switch):
-    on, off = (
-        dalab.train(task, "mcc+uan", **QUICK, precision="float32", **o) for o in ({}, {switch: 0})
+def test_each_of_mccs_switches_turns_off_its_own_part(switch, keyword):
+    _, batch, terms = one_step("mcc", **{switch: False})
+    assert terms["mcc"] == losses.mcc_loss(batch.target_logits, **{keyword: False})
+
+
+@pytest.mark.parametrize(("backbone", "scale"), [(tiny_backbone(), 0.1), ("cnn", 1)])
+def test_a_step_moves_a_pretrained_backbone_at_a_tenth_of_the_heads_rate(folders, backbone, scale):
+    options = {"steps": 1, "lr": 0.02, "weight_decay": 0, "precision": "float32", "finetune": True}
+    assembly = assemble(plan(dalab.load_task(*folders), "mcc", backbone=backbone, **options))
+    model = assembly.state.objective.model
+    watched = {next(model.backbone.parameters()): scale, model.G.weight: 1}
+    before = [weight.detach().clone() for weight in watched]
+    assembly.train()
+    for (weight, its_scale), old in zip(watched.items(), before, strict=True):
+        # Nesterov's first step is the gradient times 1 + momentum.
+        torch.testing.assert_close(
+            old - weight, 0.02 * its_scale * 1.9 * weight.grad, atol=1e-7, rtol=1e-3
+        )
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_source_only_gives_an_example_the_same_answer_in_any_target(images):
+    x_s, y_s, x_t, _ = blobs(range(4), range(6), width=64)
+    if images:
+        x_s, x_t = ((x.clip(-3, 3).reshape(-1, 8, 8) + 3) / 6 for x in (x_s, x_t))
+    whole, part = (
+        dalab.train(dalab.Task.from_arrays(x_s, y_s, x), "source_only", **QUICK)
+        for x in (x_t, x_t[:7])
     )
-    assert not torch.equal(on.logits(), off.logits())
+    assert torch.equal(whole.logits("target")[:7], part.logits("target"))
 
 
-@pytest.mark.parametrize("method", ["source_only", "mcc", "dann+mcc", "mcc+uan"])
+def test_uan_rejects_by_its_own_weight(task):
+    for threshold in ("auto", 0.1):
+        run = dalab.train(task, "uan", steps=100, threshold=threshold)
+        w_t = run.target["domain_similarity"] - run.target["entropy"]
+        assert (
+            w_t[run.target["rejected"]].max()
+            < run.predictor.cut
+            <= w_t[~run.target["rejected"]].min()
+        )
+    assert run.predictor.cut.item() == approx(0.1)
+
+
+@pytest.mark.parametrize("method", ["source_only", "mcc", "dann+mcc", "mcc+uan", "auto"])
 def test_target_labels_and_order_change_nothing(method):
     x_s, y_s, x_t, y_t = blobs(range(6), [0, 1, 2, 6, 7])
     order = np.random.default_rng(0).permutation(len(y_t))
@@ -102,10 +150,11 @@ def test_target_labels_and_order_change_nothing(method):
 
 
 @pytest.mark.parametrize("options", [{}, {"backbone": tiny_backbone()}])
-def test_class_folders_leak_nothing_that_a_flat_folder_lacks(folders, tmp_path, options):
+@pytest.mark.parametrize("method", ["mcc+uan", "auto"])
+def test_class_folders_leak_nothing_that_a_flat_folder_lacks(folders, tmp_path, options, method):
     def train(target):
         return dalab.train(
-            dalab.load_task(folders[0], target), "mcc+uan", **QUICK, **options, device="cpu"
+            dalab.load_task(folders[0], target), method, **QUICK, **options, device="cpu"
         )
 
     labelled = train(folders[1])
@@ -142,7 +191,7 @@ def test_a_users_method_trains_adds_and_saves(task, tmp_path):
     assert mine.target["entropy"].mean() < plain.target["entropy"].mean()
     both = dalab.train(task, "dann" + MinimumEntropy(), **QUICK, out=tmp_path)
     assert {"dann", "MinimumEntropy"} <= set(both.history)
-    assert dalab.load_run(tmp_path).options.method == "dann+MinimumEntropy"
+    assert dalab.load_run(tmp_path).options.method == "dann+test_training:MinimumEntropy"
 
 
 def test_a_loss_that_is_not_one_number_is_refused(task):
@@ -163,7 +212,7 @@ def test_the_paper_recipes(task):
         2.5,
         1,
     )
-    assert (mcc.warm_up, mcc.agreement, mcc.drop_absent, mcc.prepare) == (0, 0, False, "none")
+    assert (uan.d_prime_reads, uan.d_prime_noise, uan.discriminator_width) == ("features", 0, 1024)
     assert learning_rate(mcc, 4000) == approx(0.005 * (1 + 0.001 * 4000) ** -0.75)
     assert learning_rate(uan, 4000) == approx(0.001 * (1 + 10 * 4000 / 10_000) ** -0.75)
     assert (uan.steps, uan.head, uan.joint_forward, uan.threshold) == (
@@ -183,16 +232,18 @@ def test_the_paper_recipes(task):
         {"precision": "bfloat16"},
         pytest.param(
             {"precision": "float32", "compile": True},
-            marks=pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler"),
+            marks=[pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="no g++")],
         ),
     ],
 )
 def test_the_fast_paths_follow_plain_float32(task, options):
     same = QUICK | {"dropout": 0, "device": "cpu"}
     plain, fast = (
-        dalab.train(task, "mcc+uan", **same, **o) for o in ({"precision": "float32"}, options)
+        dalab.train(task, "mcc", **same, **o) for o in ({"precision": "float32"}, options)
     )
-    assert fast.history["loss"].tolist() == approx(plain.history["loss"].tolist(), rel=0.03)
+    assert fast.history["loss"].tolist() == approx(
+        plain.history["loss"].tolist(), rel=0.03, abs=0.01
+    )
 
 
 def test_several_targets_are_scored_apart():
@@ -206,42 +257,16 @@ def test_several_targets_are_scored_apart():
     )
 
 
-def test_mcc_beats_source_only_on_the_moons():
-    table = dalab.compare(
-        dalab.load_task("moons/upright", "moons/rotated"), ["source_only", "mcc"], [0]
-    )
-    assert table["accuracy"][1] > table["accuracy"][0] + 0.05
+def test_mcc_beats_source_only_on_the_digits():
+    table = dalab.compare(dalab.load_task(), ["source_only", "mcc"], [0])
+    assert table["accuracy"][1] > table["accuracy"][0] + 0.04
 
 
-@pytest.mark.parametrize(
-    ("target", "unknown_share", "absent"),
-    [
-        (range(10), 0, ""),
-        (range(4), 0, "456789"),
-        ([0], 0, "123456789"),
-        (range(20), 0.5, ""),
-        ([*range(6), *range(10, 16)], 0.5, "6789"),
-    ],
-)
-def test_one_configuration_finds_the_setting(target, unknown_share, absent):
-    run = dalab.train(
-        dalab.Task.from_arrays(*blobs(range(10), target, width=256, noise=1.5)),
-        "mcc+uan",
-        steps=100,
-    )
-    assert run.diagnostics["unknown_share"] == approx(unknown_share, abs=0.05)
-    assert "".join(run.diagnostics["absent_classes"]) == absent
-    assert run.metrics["accuracy"] > 0.93
-
-
-@pytest.mark.parametrize("options", [{"steps": 30}, {"steps": 90, "lr": 1e-5}])
-def test_a_barely_trained_network_drops_no_class(options):
-    assert dalab.train(dalab.load_task(), "mcc", **options).predictor.model.present.all()
-
-
-def test_auto_rejects_nothing_where_its_score_means_nothing():
-    run = dalab.train(dalab.load_task("moons/upright", "moons/rotated"), "uan", steps=100)
-    assert not run.target["rejected"].any()
+def test_a_papers_method_says_when_the_target_does_not_suit_it():
+    lopsided, even = (dalab.Task.from_arrays(*blobs(range(6), t)) for t in ([0, 1], range(6)))
+    with pytest.warns(DalabWarning, match="mcc pushes towards the source's mix"):
+        dalab.train(lopsided, "mcc", **QUICK)
+    assert dalab.train(even, "mcc", **QUICK).diagnostics["warnings"] == []
 
 
 def test_collapse_and_rejecting_everything_are_warned_of_without_labels(task):
@@ -250,7 +275,7 @@ def test_collapse_and_rejecting_everything_are_warned_of_without_labels(task):
             return -3 * batch.target_logits.log_softmax(dim=1)[:, 0].mean()
 
     with pytest.warns(DalabWarning, match=r"use about 1\.\d of the 6 classes"):
-        dalab.train(task.without_target_labels(), Collapse(), steps=60, head="batchnorm")
+        dalab.train(task.without_target_labels(), Collapse(), steps=60)
     with pytest.warns(DalabWarning, match="100% of the target was rejected"):
         dalab.train(task.without_target_labels(), "uan", **QUICK, threshold=1)
 

@@ -10,7 +10,14 @@ from dalab.auto.geometry import unit
 from dalab.methods import Batch, Method, Terms
 
 SCALE = 25.0  # cosines lie in [−1, 1], too narrow a range for a softmax to be confident
+SHARE_POWER = 0.75  # 0 would give MCC's equal rows, and 1 would leave a rare class no say
+ENOUGH = 8  # target examples of each class, for the classifier to learn at its full rate
 HOLD = 0.2  # the weight of the term that holds the predictions near the first guess
+
+
+def evidence(n_target: int, n_classes: int) -> float:
+    """What the learning rate is multiplied by. On a thin target, training would only fit noise."""
+    return min(1, n_target / n_classes / ENOUGH) ** 2
 
 
 class CosineClassifier(nn.Module):
@@ -32,14 +39,14 @@ class Auto(Method):
     """MCC, with UAN's remedy for classes that are not shared: weigh both sides by transferability.
 
     MCC's mean over rows gives every class the same claim on the target, present or not. Here a
-    row counts by the square root of its class's share, and an example by how familiar it looks.
+    row counts by a power of its class's share, and an example by how familiar it looks.
     """
 
     def __init__(self, G: CosineClassifier, anchors: Tensor, counts: Tensor) -> None:
         super().__init__()
         self.start, self.bias = nn.Buffer(G.weight.detach().clone()), nn.Buffer(G.bias.clone())
         self.anchors = nn.Buffer(anchors)
-        self.w_s = nn.Buffer(counts.sqrt() / counts.sqrt().sum())
+        self.w_s = nn.Buffer(counts**SHARE_POWER / (counts**SHARE_POWER).sum())
 
     def loss(self, batch: Batch) -> Terms:
         x, Z = batch.target_features, batch.target_logits

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dalab import losses, training
 from dalab.auto import space
 from dalab.auto.adapter import Adapter
-from dalab.auto.method import Auto, CosineClassifier
+from dalab.auto.method import Auto, CosineClassifier, evidence
 from dalab.config import Settings
 from dalab.data.batches import draw_rows, reader
 from dalab.engine.features import Inputs
@@ -106,8 +106,9 @@ class Assembly:
         )
         # The backbone has done its work, and what is left is too small to gain from half precision.
         self.runtime = Runtime(self.options.device, "float32")
-        changes = {"precision": "float32"} | ({} if adapter.adapts else {"mu": 0.0})
-        self.options = self.options.model_copy(update=changes)
+        lr = self.options.lr * evidence(len(target), data.n_classes)
+        mu = self.options.mu if adapter.adapts else 0.0
+        self.options = self.options.model_copy(update={"precision": "float32", "lr": lr, "mu": mu})
         trust = 1.0 if (data.checked >= 0).any() else space.PRIOR  # labels firm up the counts
         G = CosineClassifier(adapter.prototypes, adapter.counts, trust)
         return Model(nn.Identity(), nn.Identity(), G), Auto(G, adapter.anchors[0], adapter.counts)
