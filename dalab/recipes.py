@@ -130,6 +130,8 @@ def default_threshold(options: Options) -> str | float:
 def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, Any]:
     """The values for whatever the user left out."""
     recipe = DEFAULT[regime] | {"regime": regime, "threshold": default_threshold(options)}
+    if options.method == "auto":  # its classifier always reads frozen features, in the end
+        recipe = {name: value for name, value in recipe.items() if not name.startswith("d_prime")}
     if regime == "frozen" and options.method == "auto":
         recipe |= AUTO_HEAD | {"precision": "auto"}  # which is then the backbone's alone
     elif regime == "frozen":

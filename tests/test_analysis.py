@@ -67,7 +67,7 @@ def test_matrices_have_true_classes_in_rows_that_add_to_one(run):
 
 
 def test_many_classes_stay_readable():
-    run = dalab.train(dalab.Task.from_arrays(*blobs(range(300), range(300), n=2)), steps=5)
+    run = dalab.train(dalab.Task.from_arrays(*blobs(range(300), range(300), n=2)), "mcc", steps=5)
     for draw in (plot.confusion_matrix, plot.class_correlation, plot.class_shares):
         assert len(draw(run).get_xticklabels()) == 32
     assert len(analysis.tsne(run, most=100)) == 100

@@ -106,6 +106,7 @@ def cached(cache):
     return 0
 
 
+@pytest.mark.slow
 def test_extraction_resumes_after_a_kill(tmp_path, cold_cache, decoded, monkeypatch):
     folders = [
         write_domain(tmp_path / name, "ab", n=60, seed=seed) for seed, name in enumerate("st")

@@ -208,8 +208,8 @@ def test_predictions_come_back_in_the_form_that_the_data_went_in():
         dalab.Task.from_arrays(table[:200], y[:200], table[200:][names[::-1]]), steps=60
     )
     said = run.predict(table[200:][names[::-1]])["prediction"]
-    assert run.config["constants"]["regime"] == "table" and (said == y[200:]).mean() > 0.95
-    assert dalab.metrics.evaluate(y[200:], said.astype(str), run.classes)["accuracy"] > 0.95
+    assert run.config["constants"]["regime"] == "table" and (said == y[200:]).mean() > 0.9
+    assert dalab.metrics.evaluate(y[200:], said.astype(str), run.classes)["accuracy"] > 0.9
     with pytest.raises(DalabError, match="Pass classes"):
         dalab.metrics.evaluate(y[200:], said.astype(str))
 

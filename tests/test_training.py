@@ -122,7 +122,8 @@ def test_source_only_gives_an_example_the_same_answer_in_any_target(images):
     assert torch.equal(whole.logits("target")[:7], part.logits("target"))
 
 
-def test_uan_rejects_by_its_own_weight(task):
+def test_uan_rejects_by_its_own_weight():
+    task = dalab.Task.from_arrays(*blobs(range(6), range(2, 10), width=256))
     for threshold in ("auto", 0.1):
         run = dalab.train(task, "uan", steps=100, threshold=threshold)
         w_t = run.target["domain_similarity"] - run.target["entropy"]
@@ -257,6 +258,7 @@ def test_several_targets_are_scored_apart():
     )
 
 
+@pytest.mark.slow
 def test_mcc_beats_source_only_on_the_digits():
     table = dalab.compare(dalab.load_task(), ["source_only", "mcc"], [0])
     assert table["accuracy"][1] > table["accuracy"][0] + 0.04

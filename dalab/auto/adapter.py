@@ -79,7 +79,7 @@ class Adapter(nn.Module):
         totals[: len(self.prototypes)] += SOURCE_VOTES * self.prototypes
         self.prototypes = unit(totals)
         nearest_class = (self.samples[0] @ self.prototypes.T).argmax(dim=1)
-        self.counts = nearest_class.bincount(minlength=K).float()
+        self.counts = nearest_class.bincount(minlength=K).float() if self.adapts else torch.ones(K)
         self._anchor()
         if known.any() and not known.all():
             self.correction = correction(features, self(x)[1], known)

@@ -43,7 +43,7 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     """Wilson's 95% interval for a share of n. Unlike share ± error, it holds near 0 and 1."""
     middle = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
     reach = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return max(0, middle - reach), min(1, middle + reach)
+    return float(np.clip(middle - reach, 0, share)), float(np.clip(middle + reach, share, 1))
 
 
 def _mean_recall(right: np.ndarray, groups: np.ndarray) -> Estimate:

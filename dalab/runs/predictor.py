@@ -91,18 +91,23 @@ class Predictor(nn.Module):
     def judge(self, found: Readout, side: str) -> Readout:
         """Everything else that the networks say of each example."""
         features, logits = found["features"], found["logits"]
-        rows = torch.arange(len(logits))
-        d = in_chunks(lambda r: self.D_prime(features[r], logits[r]), rows).sigmoid()
-        weight = transferability(logits, d, self.options, side)
+
+        def signals(rows: Tensor) -> Tensor:
+            Z = logits[rows]
+            d, H = self.D_prime(features[rows], Z).sigmoid(), losses.normalised_entropy(Z)
+            weight = transferability(Z, d, self.options, side)
+            return torch.stack([d, H, weight, Z.softmax(dim=1).amax(dim=1)], dim=1)
+
+        d, H, weight, confidence = in_chunks(signals, torch.arange(len(logits))).T
         familiarity = found.get("familiarity", weight)
         if side == "source":
             familiarity = torch.full_like(d, torch.nan)
         return {
             "features": features,
             "logits": logits,
-            "confidence": logits.softmax(dim=1).amax(dim=1),
+            "confidence": confidence,
             "rejected": UAN.is_unknown(familiarity, self.cut),
-            "entropy": losses.normalised_entropy(logits),
+            "entropy": H,
             "domain_similarity": d,
             "weight": weight,
             "familiarity": familiarity,
