@@ -21,7 +21,7 @@ LIBRARIES = {"dalab", "numpy", "timm", "torch", "torchvision", *sys.stdlib_modul
 def package_code() -> str:
     """Changes with any edit to the parts of dalab that can change a result."""
     package = Path(__file__).parent.parent
-    files = [f for f in package.rglob("*.py") if f.relative_to(package).parts[0] != "plot"]
+    files = [f for f in package.rglob("*.py") if f.parent.name not in ("plot", "course")]
     return fingerprint([file.read_text("utf-8") for file in sorted(files)])
 
 
