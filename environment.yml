@@ -25,7 +25,6 @@ dependencies:
   - pyyaml>=6
   - safetensors>=0.5
   - scikit-learn>=1.6
-  - seaborn>=0.13
   - submitit>=1.5
   - timm>=1.0.15
   - torchvision>=0.26

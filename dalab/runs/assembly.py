@@ -101,9 +101,8 @@ class Assembly:
         source, target = x[data.source], x[data.target]
         adapter.fit(source, data.labels[data.source], target, data.checked, self.options.bottleneck)
         self.adapter = adapter
-        self.inputs = torch.cat(
-            [adapter.whiten(x[torch.arange(len(data.labels))]), adapter(target)[0]]
-        )
+        whole_source = x[torch.arange(len(data.labels))]
+        self.inputs = torch.cat([adapter.whiten(whole_source), adapter(target)[0]])
         # The backbone has done its work, and what is left is too small to gain from half precision.
         self.runtime = Runtime(self.options.device, "float32")
         lr = self.options.lr * evidence(len(target), data.n_classes)
@@ -137,33 +136,29 @@ class Assembly:
         forward = runtime.accelerate(self.state.objective, compile=options.compile is True)
         training.train(self.state, forward, draw, between_steps)
 
+    def _adapt_learned(self, embedded: Tensor) -> "Assembly":
+        """`auto` on features that were learned from the source: now they are frozen."""
+        processes = self.runtime.world_size
+        batch_size = AUTO_HEAD["batch_size"] // processes * processes
+        frozen = {"regime": "frozen", "augment": "none", "compile": False, "batch_size": batch_size}
+        options = self.options.model_copy(update=AUTO_HEAD | frozen)
+        head = Assembly(replace(self.data, inputs=embedded), Method(), options, None, self.runtime)
+        head.train()
+        return head
+
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
         """A copy of the model, its backbone's outputs, and what it says of each side."""
-        data, options = self.data, self.options
+        data, adapter = self.data, self.adapter
         model = copy.deepcopy(self.state.objective.model).eval().cpu()
-        model.zero_grad()
         embedded = embed(model.backbone, self.scaling(data.inputs), self.runtime)
-        adapter = self.adapter
-        if options.method == "auto" and adapter is None:
-            # The features were learned from the source. Now they are frozen, and `auto` adapts.
-            frozen = {"regime": "frozen", "augment": "none", "compile": False}
-            head_options = options.model_copy(update=AUTO_HEAD | frozen)
-            head = Assembly(
-                replace(data, inputs=embedded), Method(), head_options, None, self.runtime
-            )
-            head.train()
-            model, adapter = (
-                Model(model.backbone, nn.Identity(), head.state.objective.model.G),
-                head.adapter,
-            )
-        predictor = Predictor(options, self.scaling, model, adapter, data.n_classes)
-        source, target = embedded.split([len(data.labels), len(data.checked)])
-        return (
-            predictor,
-            embedded,
-            predictor.classify(source, "source"),
-            predictor.classify(target, "target"),
-        )
+        if self.options.method == "auto" and adapter is None:
+            head = self._adapt_learned(embedded)
+            model = Model(model.backbone, nn.Identity(), head.state.objective.model.G)
+            adapter = head.adapter
+        predictor = Predictor(self.options, self.scaling, model, adapter, data.n_classes)
+        x_s, x_t = embedded.split([len(data.labels), len(data.checked)])
+        source, target = predictor.classify(x_s, "source"), predictor.classify(x_t, "target")
+        return predictor, embedded, source, target
 
     def domain_similarity(self, source: Readout, target: Readout) -> DomainSimilarity:
         """UAN's own D′. Any other method gets one fitted now, so that every run has d′ and w_t."""

@@ -35,26 +35,29 @@ def table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     return frame.astype({name: float for name in (*metrics.NAMES, *DIAGNOSTICS) if name in frame})
 
 
+def _differences(options: pd.Series) -> pd.Series:
+    """For each of these rows, the options that set it apart from the others, as words."""
+    asked = pd.DataFrame(map(json.loads, options.fillna("{}")), options.index, dtype=object)
+    written = asked.astype(str)
+    plain = written.drop(columns="code", errors="ignore")
+    if len(plain.drop_duplicates()) == len(written.drop_duplicates()):
+        written = plain  # the code is named only where nothing else differs
+    differing = asked[written.columns[written.nunique(dropna=False) > 1]]
+    words = (
+        "".join(f", {k}={v}" for k, v in row.dropna().items()) for _, row in differing.iterrows()
+    )
+    return pd.Series(words, options.index)
+
+
 def _tell_apart(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    """Lengthen the last of `by` wherever it would stand for several configurations."""
-    if "variant" in results and "method" in by and "variant" not in by:
-        results = results.assign(method=results["variant"])
-    if "options" not in results:
-        return results
-    results, name = results.reset_index(drop=True), ("method" if "method" in by else by[-1])
-    for _, rows in results.groupby(list(by), dropna=False):
-        asked = pd.DataFrame(
-            map(json.loads, rows["options"].fillna("{}")), rows.index, dtype=object
-        )
-        differing = asked.loc[:, asked.astype(str).nunique(dropna=False) > 1]
-        if len(differing.columns) > 1:  # the code is a last resort
-            without_code = differing.drop(columns="code", errors="ignore")
-            same = len(without_code.astype(str).drop_duplicates()) == rows["options"].nunique()
-            differing = without_code if same else differing
-        for index, values in differing.iterrows() if len(differing.columns) else ():
-            words = [str(rows[name][index]), *(f"{k}={v}" for k, v in values.dropna().items())]
-            results = results.astype({name: object})
-            results.loc[index, name] = ", ".join(words)
+    """Lengthen a row's name wherever it would stand for several configurations."""
+    results, name = results.reset_index(drop=True), "method" if "method" in by else by[-1]
+    if name == "method" and "variant" in results and "variant" not in by:
+        results["method"] = results["variant"]
+    if "options" in results:
+        endings = results.groupby(list(by), dropna=False)["options"].transform(_differences)
+        if endings.any():
+            results[name] = results[name].astype(str) + endings
     return results
 
 
