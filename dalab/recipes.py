@@ -26,7 +26,7 @@ METHODS = {
 _LEARNED: dict[str, Any] = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
 _LEARNED |= {"d_prime_reads": "features", "d_prime_noise": 0.3}
 DEFAULT: dict[Regime, dict[str, Any]] = {
-    "frozen": {},  # the values in `Options`
+    "frozen": {"discriminator_width": 16},  # and the values in `Options`
     "table": _LEARNED | {"hidden_layers": 2, "bottleneck": 64, "precision": "float32"},
     "scratch": _LEARNED | {"batch_size": 64, "bottleneck": 128, "augment": "shift"},
     "pretrained": _LEARNED
@@ -45,7 +45,7 @@ AUTO_HEAD: dict[str, Any] = {
 }
 
 _PAPER: dict[str, Any] = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
-_PAPER |= {"d_prime_reads": "features", "d_prime_noise": 0.0}
+_PAPER |= {"d_prime_reads": "features", "d_prime_noise": 0.0, "discriminator_width": 64}
 _PAPER_MCC = _PAPER | {
     "steps": 10_000,
     "batch_size": 36,

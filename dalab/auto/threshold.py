@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 UNKNOWN, NOT_CHECKED = -1, -2  # beside the class numbers, among checked labels
-CLEAR = 0.225  # the separation beyond which a low group is taken for unknown classes
+CLEAR = 0.22  # the separation beyond which a low group is taken for unknown classes
 NOTHING = -math.inf
 
 
