@@ -3,7 +3,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from torch import Tensor
 
@@ -12,32 +11,34 @@ from dalab.plot.curves import threshold_on
 from dalab.plot.style import COLOURS, GREY, INK, axes, legend_below, method_colour, plain, styled
 from dalab.runs.run import Run
 
+BINS = 40
+TALLEST = 0.74  # of the distance between two rows
+FROM_0_TO_1 = ("domain_similarity", "entropy")
+
 
 @styled
 def histogram(rows: pd.DataFrame, column: str, label: str = "", ax: Axes | None = None) -> Axes:
-    """One column of `run.outputs`, by group. A group's bars add to 100%; ▼ marks its mean."""
-    ax = axes(ax, (6, 3.6))
-    bins = np.histogram_bin_edges(rows[column], bins=30)
-    for group in (group for group in COLOURS if (rows["group"] == group).any()):
+    """One column of `run.outputs`: a row for each group, scaled to its own tallest bar."""
+    groups = [group for group in reversed(COLOURS) if (rows["group"] == group).any()]
+    ax = axes(ax, (6, 1.2 + 0.65 * len(groups)))
+    bins = np.histogram_bin_edges(rows[column], BINS, (0, 1) if column in FROM_0_TO_1 else None)
+    for floor, group in enumerate(groups):
         values, colour = rows.loc[rows["group"] == group, column], COLOURS[group]
-        dashes = "--" if group.endswith("private") else "-"
-        name = f"{group} (mean {values.mean():.2f})"
-        sns.histplot(
-            x=values,
-            bins=bins,
-            stat="percent",
-            element="step",
-            alpha=0.18,
-            color=colour,
-            linestyle=dashes,
-            label=name,
-            ax=ax,
-        )
-        ax.plot(
-            values.mean(), 1, "v", color=colour, clip_on=False, transform=ax.get_xaxis_transform()
-        )
-    ax.set(xlabel=label or column, ylabel="Share of the group (%)")
-    legend_below(ax)
+        counts, mean = np.histogram(values.clip(bins[0], bins[-1]), bins)[0], values.mean()
+        heights = floor + TALLEST * counts / counts.max()
+        ax.stairs(heights, bins, baseline=floor, fill=True, color=colour, alpha=0.85)
+        ax.hlines(floor, bins[0], bins[-1], color=colour, linewidth=0.8)
+        ax.vlines(mean, floor, floor + TALLEST + 0.02, color=INK, linewidth=1.2)
+        place = (mean - bins[0]) / (bins[-1] - bins[0])
+        align = "left" if place < 0.12 else "right" if place > 0.88 else "center"
+        ax.text(mean, floor + TALLEST + 0.02, f"mean {mean:.2f}", ha=align, va="bottom", size=8)
+    names = [group.replace("-", "-\n") for group in groups]
+    ax.set_yticks(np.arange(len(groups)) + TALLEST / 2, names)
+    ax.set(xlabel=label or column, ylim=(-0.05, len(groups) + 0.05))
+    ax.use_sticky_edges = False
+    ax.margins(x=0.02)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
     return ax
 
 
@@ -57,15 +58,15 @@ def entropy(run: Run, ax: Axes | None = None) -> Axes:
 def _with_threshold(run: Run, column: str, label: str, ax: Axes | None) -> Axes:
     ax = histogram(run.target, column, label, ax)
     if (threshold := threshold_on(run, column)) is not None:
-        ax.axvline(threshold, color=INK, linestyle=":", label="rejected below this")
-        legend_below(ax)
+        ax.axvline(threshold, color=INK, linestyle=":")
+        ax.text(threshold, 1, "← rejected ", ha="right", size=9, transform=ax.get_xaxis_transform())
     return ax
 
 
 @styled
 def transferability(run: Run) -> Axes:
     """UAN's raw weights by group. Shared examples should get the larger weight on both sides."""
-    _, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6))
+    _, (left, right) = plt.subplots(1, 2, figsize=(9, 2.7))
     _with_threshold(run, "weight", "Target weight $w_t$", right)
     return histogram(run.source, "weight", "Source weight $w_s$", left)
 

@@ -1,14 +1,17 @@
 """t-SNE maps of the features."""
 
 from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dalab import analysis
 from dalab.errors import DalabError, unknown
-from dalab.plot.style import COLOURS, GREY, plain, styled
+from dalab.plot.style import COLOURS, GREY, INK, plain, styled
 from dalab.runs.run import Run
 
 VIEWS = ("domain", "class", "group")
@@ -29,40 +32,49 @@ CLASS_COLOURS = [
 MOST_NAMES = 32
 
 
-def _by_class(points: pd.DataFrame, ax: Axes) -> None:
+def _scatter(ax: Axes, rows: pd.DataFrame, colours: Any, size: float, label: str = "") -> None:
+    """The source as discs, and the target as triangles whose dark edge shows against them."""
+    side = rows["side"].iloc[0]
+    edge = "white" if side == "source" else INK
+    look = {"marker": MARKERS[side], "edgecolors": edge, "linewidths": 0.3, "label": label}
+    ax.scatter(rows["x"], rows["y"], s=size, c=colours, **look)
+
+
+def _name_classes(points: pd.DataFrame, colours: dict[str, str], ax: Axes) -> None:
+    """Write each source class's name in free space near its cluster, and join the two by a line."""
+    xy = points[["x", "y"]].to_numpy()
+    low, span = xy.min(axis=0), np.ptp(xy, axis=0) + 1e-9
+    taken = (xy - low) / span
+    steps = np.linspace(-0.06, 1.06, 40)
+    spots = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    is_source = points["side"] == "source"
+    names = points.loc[is_source, "label"].value_counts().index[:MOST_NAMES]
+    for name in names:
+        own = taken[: len(points)][is_source & (points["label"] == name)]
+        centre = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
+        text, size = plain(name, 12), 10 if len(names) <= 12 else 6.5
+        half = size * np.array([0.002 + 0.0014 * len(text), 0.0045])  # the text's, with a margin
+        room = (np.abs(spots[:, None] - taken) / half).max(axis=2).min(axis=1).clip(max=1.2)
+        room[np.abs(spots[:, 0] - 0.5) + half[0] > 0.6] = 0  # it would cross the frame
+        spot = spots[(room - 2 * np.linalg.norm(spots - centre, axis=1)).argmax()]
+        taken = np.vstack([taken, spot + half * np.linspace([-1, 0], [1, 0], 5)])
+        box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": colours[name]}
+        line = {"arrowstyle": "-", "color": INK, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
+        look = {"size": size, "ha": "center", "va": "center", "bbox": box, "arrowprops": line}
+        ax.annotate(text, low + span * centre, low + span * spot, **look).set_in_layout(False)
+
+
+def _by_class(points: pd.DataFrame, size: float, ax: Axes) -> None:
     """True classes where they are known, and otherwise the predicted ones."""
     names = points["label"].fillna(points["best_class"])
     private = points["group"] == "target-private"
-    known = sorted(names[~private].unique())
-    colours = names.map(
-        {name: CLASS_COLOURS[k % len(CLASS_COLOURS)] for k, name in enumerate(known)}
-    )
-    colours = colours.where(~private, "#CCCCCC")
+    colours = dict(zip(sorted(names[~private].unique()), cycle(CLASS_COLOURS), strict=False))
     for side, rows in points.groupby("side"):
-        ax.scatter(
-            rows["x"],
-            rows["y"],
-            s=9,
-            c=colours[rows.index].tolist(),
-            marker=MARKERS[str(side)],
-            linewidths=0,
-        )
-        ax.scatter([], [], s=9, c=GREY, marker=MARKERS[str(side)], label=side)
+        _scatter(ax, rows, names.map(colours).where(~private, "white")[rows.index].tolist(), size)
+        ax.scatter([], [], s=size, c=GREY, marker=MARKERS[str(side)], linewidths=0, label=side)
     if private.any():
-        ax.scatter([], [], s=9, c="#CCCCCC", marker="^", label="target-private")
-    source = points[points["side"] == "source"]
-    centres = source.groupby("label")[["x", "y"]].median()
-    for name in source["label"].value_counts().index[:MOST_NAMES]:
-        box = {"facecolor": "white", "alpha": 0.65, "edgecolor": "none", "pad": 0.5}
-        ax.text(
-            centres.loc[name, "x"],
-            centres.loc[name, "y"],
-            plain(name, 12),
-            size=10 if len(centres) <= 12 else 6,
-            ha="center",
-            va="center",
-            bbox=box,
-        )
+        ax.scatter([], [], size, "white", marker="^", ec=INK, lw=0.3, label="target-private")
+    _name_classes(points, colours, ax)
 
 
 @styled
@@ -78,28 +90,19 @@ def tsne(run: Run | pd.DataFrame, by: str | Sequence[str] = VIEWS, ax: Axes | No
     if ax is not None and len(views) > 1:
         raise DalabError("One ax holds one view: pass by='domain', 'class' or 'group' with it.")
     points = analysis.tsne(run) if isinstance(run, Run) else run
-    panels = (
-        [ax]
-        if ax
-        else plt.subplots(1, len(views), figsize=(3.7 * len(views), 4), squeeze=False)[1][0]
-    )
+    shape = (4.6, 4.8) if len(views) == 1 else (3 * len(views), 3.6)
+    panels = [ax] if ax else plt.subplots(1, len(views), figsize=shape, squeeze=False)[1][0]
     for panel, view in zip(panels, views, strict=True):
+        inches = panel.bbox.width / panel.figure.dpi
+        size = float(np.clip(150 * inches / len(points) ** 0.5, 14, 36))
         if view == "class":
-            _by_class(points, panel)
+            _by_class(points, size, panel)
         else:
             for name, rows in points.groupby("side" if view == "domain" else "group"):
-                marker = MARKERS[rows["side"].iloc[0]]
-                panel.scatter(
-                    rows["x"],
-                    rows["y"],
-                    s=9,
-                    c=COLOURS[str(name)],
-                    marker=marker,
-                    linewidths=0,
-                    alpha=0.8,
-                    label=name,
-                )
+                _scatter(panel, rows, COLOURS[str(name)], size, str(name))
         panel.set(xticks=[], yticks=[], title=f"t-SNE by {view}")
+        panel.margins(0.1)
         panel.spines[:].set(visible=True, color="#DDDDDD")
-        panel.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, markerscale=2)
+        tight = {"columnspacing": 0.6, "handletextpad": 0, "markerscale": 1.5}
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, **tight)
     return panels[0]
