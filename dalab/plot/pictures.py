@@ -52,16 +52,18 @@ def contact_sheet(run: Run, rows: Iterable[int], first: int = 1, columns: int = 
     """Numbered images with their file names, to label from. Answers would sway you, so none shows."""
     rows = list(rows)
     lines = max(1, -(-len(rows) // columns))
-    _, panels = plt.subplots(lines, columns, figsize=(9, 9.9 / columns * lines), squeeze=False)
-    for ax in panels.flat:
-        ax.set_axis_off()
-    for place, (row, picture) in enumerate(zip(rows, run.images(rows, 256), strict=True)):
-        name = plain(Path(run.outputs["path"][row]).name, 110 // columns)
-        panels.flat[place].imshow(picture)
-        panels.flat[place].set_title(
-            f"{first + place}: {name}", size=8 if columns < 7 else 6, pad=2
-        )
-    return panels[0, 0]
+    ax = plt.subplots(figsize=(9, 9.9 / columns * lines))[1]  # one Axes draws far faster than fifty
+    for place, (row, picture) in enumerate(
+        zip(rows, run.images(rows, 256) if rows else [], strict=True)
+    ):
+        x, y = place % columns, 1.1 * (place // columns)
+        ax.imshow(picture, extent=(x, x + 0.94, y + 0.94, y))
+        name, room = Path(run.outputs["path"][row]).name, 120 // columns
+        name = name if len(name) <= room else "…" + name[1 - room :]  # names differ at their ends
+        ax.text(x, y - 0.02, f"{first + place}: {plain(name, room)}", size=8 if columns < 7 else 6)
+    ax.set(xlim=(0, columns), ylim=(1.1 * lines - 0.14, -0.14))
+    ax.set_axis_off()
+    return ax
 
 
 def save_contact_sheets(run: Run, rows: Iterable[int], file: Path) -> None:
