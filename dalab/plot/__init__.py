@@ -12,7 +12,7 @@ from dalab.plot.distributions import (
     transferability,
 )
 from dalab.plot.maps import tsne
-from dalab.plot.matrices import class_correlation, confusion_matrix, matrix
+from dalab.plot.matrices import answers, class_correlation, confusion_matrix, matrix
 from dalab.plot.pictures import contact_sheet, images
 from dalab.plot.plane import decision_boundary
 from dalab.plot.sets import label_sets
@@ -20,6 +20,7 @@ from dalab.plot.style import COLOURS, method_colour
 
 __all__ = [
     "COLOURS",
+    "answers",
     "architecture",
     "class_correlation",
     "class_shares",
