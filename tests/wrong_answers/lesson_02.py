@@ -2,12 +2,10 @@
 
 import torch
 
-
-def resoften(P, T):
-    """Treats probabilities as logits."""
-    return (P / T).softmax(dim=1)
-
-
-def cross_entropy_gradient(z, label, T):
-    """Forgets the chain rule's 1 / T."""
-    return (z / T).softmax(dim=0) - torch.eye(len(z))[label]
+WRONG = {
+    "resoften": [lambda P, T: (P / T).softmax(dim=1), lambda P, T: P ** (1 / T)],
+    "cross_entropy_gradient": [
+        lambda z, label, T: (z / T).softmax(dim=0) - torch.eye(len(z))[label],
+        lambda z, label, T: (torch.eye(len(z))[label] - (z / T).softmax(dim=0)) / T,
+    ],
+}
