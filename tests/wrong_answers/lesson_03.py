@@ -1,11 +1,11 @@
 """Plausible mistakes in lesson 03's exercises."""
 
-
-def most_confused(Y):
-    """Searches the diagonal too."""
-    return divmod(int((Y.T @ Y).argmax()), Y.shape[1])
-
-
-def class_shares(C):
-    """Reads the diagonal as counts."""
-    return C.diagonal() / C.trace()
+WRONG = {
+    "most_confused": [
+        lambda Y: divmod(int((Y.T @ Y).argmax()), Y.shape[1]),
+        lambda Y: divmod(int((Y.T @ Y).tril(-1).argmax()), Y.shape[1]),
+        lambda Y: divmod(int((Y @ Y.T).triu(1).argmax()), len(Y)),
+        lambda Y: (1, 2),
+    ],
+    "class_shares": [lambda C: C.diagonal() / C.trace(), lambda C: C.sum(dim=1)],
+}
