@@ -23,7 +23,7 @@ METHODS = {
 }
 
 # The head, the optimiser and the length of training: the same for every paper's method.
-_LEARNED = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
+_LEARNED: dict[str, Any] = {"lr": 0.05, "label_smoothing": 0.1, "dropout": 0.0}
 _LEARNED |= {"d_prime_reads": "features", "d_prime_noise": 0.3}
 DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {},  # the values in `Options`
@@ -44,7 +44,7 @@ AUTO_HEAD: dict[str, Any] = {
     "precision": "float32",
 }
 
-_PAPER = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
+_PAPER: dict[str, Any] = {"label_smoothing": 0.0, "dropout": 0.0, "discriminator_dropout": 0.0}
 _PAPER |= {"d_prime_reads": "features", "d_prime_noise": 0.0}
 _PAPER_MCC = _PAPER | {
     "steps": 10_000,
@@ -108,7 +108,7 @@ def check_request(given: Mapping[str, Any]) -> Options:
         )
     if options.unknown_share is not None and given.get("threshold", "auto") != "auto":
         raise DalabError("unknown_share sets the threshold: give one or the other.")
-    refuse_unused(options, Options(), ignored_by(method), f"the method {method}")
+    refuse_unused(options, check_options({}), ignored_by(method), f"the method {method}")
     return options.model_copy(update={"method": method})
 
 
@@ -130,6 +130,8 @@ def default_threshold(options: Options) -> str | float:
 def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, Any]:
     """The values for whatever the user left out."""
     recipe = DEFAULT[regime] | {"regime": regime, "threshold": default_threshold(options)}
+    if options.method == "auto":  # its classifier always reads frozen features, in the end
+        recipe = {name: value for name, value in recipe.items() if not name.startswith("d_prime")}
     if regime == "frozen" and options.method == "auto":
         recipe |= AUTO_HEAD | {"precision": "auto"}  # which is then the backbone's alone
     elif regime == "frozen":

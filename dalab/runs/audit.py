@@ -1,4 +1,4 @@
-"""How accurate a run is, from a few labels: a sample to label, and the scores with their intervals."""
+"""How accurate a run is, from a few labels: a sample to label, and scores with intervals."""
 
 import math
 import os
@@ -43,11 +43,11 @@ def wilson(share: float, n: float) -> tuple[float, float]:
     """Wilson's 95% interval for a share of n. Unlike share ± error, it holds near 0 and 1."""
     middle = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
     reach = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return max(0, middle - reach), min(1, middle + reach)
+    return float(np.clip(middle - reach, 0, share)), float(np.clip(middle + reach, share, 1))
 
 
 def _mean_recall(right: np.ndarray, groups: np.ndarray) -> Estimate:
-    """A mean over groups is as uncertain as a share of fewer examples: the small groups limit it."""
+    """Small groups make a mean over groups as uncertain as a share of fewer examples."""
     each = pd.Series(right).groupby(groups).agg(["mean", "size"])
     value, effective = each["mean"].mean(), len(each) ** 2 / (1 / each["size"]).sum()
     return value, *wilson(value, effective), len(right)
