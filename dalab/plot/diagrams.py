@@ -14,6 +14,7 @@ from dalab.plot.style import BLUE, GREEN, GREY, INK, ORANGE, RED, styled
 
 Point = tuple[float, float]  # in inches
 
+ROUNDED = "round,pad=0,rounding_size=0.08"
 NETWORK = {"facecolor": "#E4E4EC", "edgecolor": INK, "linewidth": 1.4}
 STEP = {"facecolor": "white", "edgecolor": GREY}
 LOSS = {"facecolor": to_rgba(GREEN, 0.14), "edgecolor": GREEN, "linewidth": 1.4}
@@ -33,8 +34,7 @@ def _box(
     height: float = 0.7,
 ) -> None:
     left, right = across
-    shape = "round,pad=0,rounding_size=0.08"
-    ax.add_patch(FancyBboxPatch((left, y - height / 2), right - left, height, shape, **look))
+    ax.add_patch(FancyBboxPatch((left, y - height / 2), right - left, height, ROUNDED, **look))
     x, size = (left + right) / 2, 15 if look is NETWORK else 11.5
     ax.text(x, y + 0.1, name, ha="center", va="center", size=size)
     ax.text(x, y - 0.13, note, ha="center", va="top", size=8.5, color="#444444")
@@ -85,7 +85,7 @@ def _mcc(ax: Axes) -> None:
     _box(ax, (3.7, 4.9), target, "$Y$", "softmax$(Z / T)$", STEP)
     _box(ax, (5.35, 6.55), target, r"$C = Y^\top W Y$", "class confusion", STEP)
     _box(ax, (7.0, 7.9), target, r"$\tilde{C}$", "normalised", STEP)
-    _box(ax, (8.35, 9.55), target, r"$\mu L$", "off-diagonal mass", LOSS)
+    _box(ax, (8.35, 9.55), target, r"$\mu L$", "off-diagonal", LOSS)
     for left, right in [(1.9, 2.4), (3.2, 3.7), (4.9, 5.35), (6.55, 7.0), (7.9, 8.35)]:
         _link(ax, (left, target), (right, target), colour=ORANGE, label="$Z$" * (left == 3.2))
     _box(ax, (3.7, 4.9), weights, "$H$", "entropy", STEP)
@@ -102,9 +102,12 @@ def _adversarial(ax: Axes, top: float, middle: float, loss: str) -> None:
     _box(ax, (4.3, 5.5), top, "$G$", "classifier", NETWORK)
     _link(ax, (5.5, top), (6.2, top), colour=BLUE, label="source")
     _box(ax, (6.2, 7.5), top, "$E_G$", "cross-entropy", LOSS)
-    _link(ax, (1.9, middle), (2.7, middle), gradient=REVERSED, label="features")
-    _box(ax, (2.7, 3.7), middle, r"$\times\,(-\lambda)$", "reversal", REVERSAL)
-    _link(ax, (3.7, middle), (4.3, middle))
+    _link(ax, (1.9, middle + 0.12), (4.3, middle + 0.12), gradient={}, label="features, unchanged")
+    back = middle - 0.2  # the reversal acts on the way back only
+    _arrow(ax, np.array([(4.3, back), (3.55, back)]), **FLOWS)
+    ax.add_patch(FancyBboxPatch((2.65, back - 0.17), 0.9, 0.34, ROUNDED, **REVERSAL))
+    ax.text(3.1, back, r"$\times\,(-\lambda)$", ha="center", va="center", size=11.5)
+    _arrow(ax, np.array([(2.65, back), (1.9, back)]), **REVERSED)
     _box(ax, (4.3, 5.5), middle, "$D$", "adversary", NETWORK)
     _link(ax, (5.5, middle), (6.2, middle), label="both")
     _box(ax, (6.2, 7.5), middle, "$E_D$", loss, LOSS)
@@ -124,7 +127,7 @@ def _uan(ax: Axes) -> None:
     ax.text(2.3, bottom + 0.06, "features", ha="center", va="bottom", size=9.5)
     _arrow(ax, np.array([(4.3, bottom - 0.14), (3.3, bottom - 0.14)]), **FLOWS)
     ax.plot(3.2, bottom, **STOP)
-    _box(ax, (4.3, 5.5), bottom, "$D'$", "domain similarity", NETWORK)
+    _box(ax, (4.3, 5.5), bottom, "$D'$", "similarity", NETWORK)
     _link(ax, (5.5, bottom), (6.2, bottom), label="both")
     _box(ax, (6.2, 7.5), bottom, "$E_{D'}$", "domain loss", LOSS)
     _box(ax, (8.1, 9.55), middle, "$w_s,\\ w_t$", r"$\pm\,(H / \log K - d')$", STEP)
@@ -164,5 +167,5 @@ def architecture(method: str) -> Axes:
     )
     ax.set_aspect("equal")
     ax.set_axis_off()
-    figure.set_size_inches(ax.get_xlim()[1] + 0.1, np.ptp(ax.get_ylim()) + 0.45)
+    figure.set_size_inches(min(9, ax.get_xlim()[1] + 0.1), np.ptp(ax.get_ylim()) + 0.45)
     return ax
