@@ -57,7 +57,8 @@ def _name_classes(points: pd.DataFrame, colours: dict[str, str], ax: Axes) -> No
         room = (np.abs(spots[:, None] - taken) / half).max(axis=2).min(axis=1).clip(max=1.2)
         room[np.abs(spots[:, 0] - 0.5) + half[0] > 0.6] = 0  # it would cross the frame
         spot = spots[(room - 2 * np.linalg.norm(spots - centre, axis=1)).argmax()]
-        taken = np.vstack([taken, spot + half * np.linspace([-1, 0], [1, 0], 5)])
+        outline = [(across, up) for across in np.linspace(-1, 1, 5) for up in (-0.8, 0.8)]
+        taken = np.vstack([taken, spot + half * outline])
         box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": colours[name]}
         line = {"arrowstyle": "-", "color": INK, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
         look = {"size": size, "ha": "center", "va": "center", "bbox": box, "arrowprops": line}
