@@ -3,11 +3,18 @@
 import math
 
 
-def chosen_accuracy(right, n):
-    """Reports on every image, including those that chose the winner."""
+def reports_on_every_image(right, n):
     return float(right[right[:, :n].float().mean(dim=1).argmax()].float().mean())
 
 
-def seeds_needed(gap, sd):
-    """Takes the standard error to fall as 1 / n."""
-    return max(2, math.ceil(2 * sd / gap))
+WRONG = {
+    "chosen_accuracy": [
+        reports_on_every_image,
+        lambda right, n: float(right[:, n:].float().mean(dim=1).max()),
+    ],
+    "seeds_needed": [
+        lambda gap, sd: max(2, math.ceil(2 * sd / gap)),
+        lambda gap, sd: max(2, round((2 * sd / gap) ** 2)),
+        lambda gap, sd: math.ceil((2 * sd / gap) ** 2),
+    ],
+}
