@@ -1,26 +1,66 @@
 """Plausible mistakes in lesson 05's exercises."""
 
+import math
+
 import torch
 from torch.nn.functional import cross_entropy
 
 from dalab import losses
 
 
-def mcc_step(F, G, x_s, y_s, x_t, T, mu, lr):
-    """Never clears the gradients."""
-    Z_s, Z_t = G(F(torch.cat([x_s, x_t]))).split([len(x_s), len(x_t)])
-    (cross_entropy(Z_s, y_s) + mu * losses.mcc_loss(Z_t, T)).backward()
-    with torch.no_grad():
-        for parameter in [*F.parameters(), *G.parameters()]:
-            parameter -= lr * parameter.grad
+def mcc_by_hand(Z, T, detach=True):
+    """Takes the logarithm of the probabilities, which may be 0."""
+    Y = (Z / T).softmax(dim=1)
+    H = -(Y * Y.log()).sum(dim=1)
+    certainty = 1 + torch.exp(-(H.detach() if detach else H))
+    C = losses.class_confusion(Y, certainty / certainty.mean())
+    return losses.off_diagonal_mean(losses.category_normalisation(C))
 
 
-def expected_missing(p, B):
-    """Takes the classes to be equally common."""
-    return len(p) * (1 - 1 / len(p)) ** B
+def train(model, sgd, batches, mu, fault):
+    confusion = []
+    for x_s, y_s, x_t in batches:
+        if fault == "two passes":
+            Z_s, Z_t = model(x_s), model(x_t)
+        else:
+            Z_s, Z_t = model(torch.cat([x_s, x_t])).split([len(x_s), len(x_t)])
+        L = losses.mcc_loss(Z_t)
+        if fault != "old gradients":
+            sgd.zero_grad()
+        (cross_entropy(Z_s, y_s) + (L if fault == "no mu" else mu * L)).backward()
+        sgd.step()
+        confusion.append(L.item() * (mu if fault == "records mu L" else 1))
+    return confusion
 
 
-def repaired_and_broken(before, after, labels):
-    """Counts every change to a wrong answer as a breakage."""
-    changed = before != after
-    return int((changed & (after == labels)).sum()), int((changed & (after != labels)).sum())
+def probes_with_a_balanced_batch(loss, tries_certainty=True):
+    L = loss((20 * torch.eye(3)).requires_grad_())
+    if not L.requires_grad:
+        return "detached"
+    return "softmax twice" if tries_certainty and L > 0.1 else "sound"
+
+
+WRONG = {
+    "mcc": [
+        lambda Z, T: losses.mcc_loss(Z, 1),
+        lambda Z, T: losses.mcc_loss(Z, T, weighting=False),
+        lambda Z, T: losses.mcc_loss(Z, T, normalisation=False),
+        lambda Z, T: losses.mcc_loss(Z, T) * Z.shape[1] / len(Z),
+        lambda Z, T: mcc_by_hand(Z, T, detach=False),
+        mcc_by_hand,
+    ],
+    "train": [
+        lambda *arguments, fault=fault: train(*arguments, fault)
+        for fault in ("two passes", "records mu L", "no mu", "old gradients")
+    ],
+    "diagnose": [
+        lambda loss: "softmax twice" if loss(3 * torch.eye(3)) > 0.1 else "sound",
+        lambda loss: "softmax twice" if loss(20 * torch.eye(3)) > 0.1 else "sound",
+        lambda loss: probes_with_a_balanced_batch(loss, tries_certainty=False),
+        probes_with_a_balanced_batch,
+    ],
+    "batch_size_needed": [
+        lambda p, allowed: len(p),
+        lambda p, allowed: math.ceil(math.log(allowed / len(p)) / math.log(1 - 1 / len(p))),
+    ],
+}
