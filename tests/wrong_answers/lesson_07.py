@@ -1,11 +1,17 @@
-"""Plausible wrong answers to the exercises of lesson 07."""
+"""Plausible mistakes in lesson 07's exercises."""
 
+import torch
 
-def reverse(x, strength):
-    """Has the right gradient, but changes the value too."""
-    return -strength * x
-
-
-def accuracy_ceiling(source_shares, target_shares):
-    """Counts only the classes that are missing altogether."""
-    return float(source_shares[target_shares > 0].sum())
+WRONG = {
+    "reverse": [
+        lambda x, strength: -strength * x,
+        lambda x, strength: x.detach(),
+        lambda x, strength: x - strength * (x - x.detach()),
+    ],
+    "accuracy_ceiling": [
+        lambda source, target: float(source @ target),
+        lambda source, target: float(source[target > 0].sum()),
+        lambda source, target: float(torch.maximum(source, target).max()),
+        lambda source, target: float((source - target).abs().sum() / 2),
+    ],
+}
