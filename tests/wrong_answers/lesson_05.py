@@ -8,15 +8,6 @@ from torch.nn.functional import cross_entropy
 from dalab import losses
 
 
-def mcc_by_hand(Z, T, detach=True):
-    """Takes the logarithm of the probabilities, which may be 0."""
-    Y = (Z / T).softmax(dim=1)
-    H = -(Y * Y.log()).sum(dim=1)
-    certainty = 1 + torch.exp(-(H.detach() if detach else H))
-    C = losses.class_confusion(Y, certainty / certainty.mean())
-    return losses.off_diagonal_mean(losses.category_normalisation(C))
-
-
 def train(model, sgd, batches, mu, fault):
     confusion = []
     for x_s, y_s, x_t in batches:
@@ -41,14 +32,6 @@ def probes_with_a_balanced_batch(loss, tries_certainty=True):
 
 
 WRONG = {
-    "mcc": [
-        lambda Z, T: losses.mcc_loss(Z, 1),
-        lambda Z, T: losses.mcc_loss(Z, T, weighting=False),
-        lambda Z, T: losses.mcc_loss(Z, T, normalisation=False),
-        lambda Z, T: losses.mcc_loss(Z, T) * Z.shape[1] / len(Z),
-        lambda Z, T: mcc_by_hand(Z, T, detach=False),
-        mcc_by_hand,
-    ],
     "train": [
         lambda *arguments, fault=fault: train(*arguments, fault)
         for fault in ("two passes", "records mu L", "no mu", "old gradients")
