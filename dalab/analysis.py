@@ -22,7 +22,7 @@ def summary(run: Run) -> pd.Series:
         "Domain gap (1: as far apart as two classes)": f"{found['domain_gap']:.2f}",
         "Estimated share of unknown images": "cannot tell" if share is None else f"{share:.0%}",
         "Share rejected": f"{found['rejected_share']:.0%}",
-        "Classes that no image was given": listing(found["absent_classes"]) or "none",
+        "Classes that no image was given": listing(map(repr, found["absent_classes"])) or "none",
         "Classes in effective use": f"{found['effective_classes']:.1f} of {len(run.classes)}",
         "Score for choosing among runs (at most 1)": f"{found['selection_score']:.3f}",
         "Warnings": " ".join(found["warnings"]) or "none",

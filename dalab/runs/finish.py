@@ -75,6 +75,7 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
     predictor, embedded, source, target = assembly.classify()
     predictor.options = options
     predictor.D_prime.load_state_dict(assembly.domain_similarity(source, target).state_dict())
+    plan.runtime.seed(options.seed)  # so that every method meets the same evidence
     cut, unknown_share = _cut(predictor.judge(target, "target")["familiarity"], data, options)
     predictor.cut.fill_(cut)
     source, target = predictor.judge(source, "source"), predictor.judge(target, "target")
