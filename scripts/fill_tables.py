@@ -53,7 +53,8 @@ def headlines() -> pd.DataFrame:
 
 def mixes(by: str | None = None) -> pd.DataFrame:
     table = recorded.mixes(by)
-    return (table.query("variant == 'auto'").droplevel("variant") if by else table).fillna("")
+    table = table.query("variant == 'auto'").droplevel("variant") if by else table
+    return table.astype(object).fillna("")
 
 
 def unknown_scores() -> pd.DataFrame:
