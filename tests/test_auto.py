@@ -28,7 +28,7 @@ def test_an_example_is_averaged_with_its_own_nearest_neighbour():
     angles = torch.tensor([0.0, 180, 20, 210]).deg2rad()  # 0 is near 2, and 1 near 3
     x = torch.stack([angles.cos(), angles.sin()], dim=1)
     graph = space.Neighbours()
-    graph.fit(x, n_classes=4)
+    graph.fit(x, n_classes=1)
     centred = unit(x - x.mean(dim=0))
     averaged = space.average(x, graph.edges(x), x)
     for row, neighbour in enumerate([2, 3, 0, 1]):

@@ -55,7 +55,14 @@ def test_no_class_in_common_shows_both_lists_and_the_cure_works(folders, tmp_pat
 def test_a_flat_target_trains_and_has_no_metrics(folders):
     run = dalab.train(dalab.load_task(folders[0], folders[1] / "ant"), "uan", **QUICK)
     assert set(run.metrics.values()) == {None}
-    assert list(run.predictions) == ["path", "domain", "prediction", "confidence", "rejected", "novel"]
+    assert list(run.predictions) == [
+        "path",
+        "domain",
+        "prediction",
+        "confidence",
+        "rejected",
+        "novel",
+    ]
     with pytest.raises(DalabError, match="lack target labels"):
         dalab.load_task(folders[0], folders[1] / "ant", "partial")
 

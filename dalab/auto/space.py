@@ -71,8 +71,8 @@ class Neighbours(nn.Module):
             self.register_buffer(name, torch.empty(0))
 
     def fit(self, target: Tensor, n_classes: int) -> None:
-        # A small target holds few classmates of any example, so it gets few neighbours.
-        self.k = torch.tensor(min(NEIGHBOURS, len(target) // n_classes // 3 + 1))
+        # A small target holds few classmates of any example, so it gets few neighbours, or none.
+        self.k = torch.tensor(min(NEIGHBOURS, 2 * len(target) // (5 * n_classes)))
         self.centre = target.mean(dim=0)
         self.sample = unit(target - self.centre)
         self.reach = nearest(self.sample, self.sample, int(self.k) + 1)[0][:, -1]

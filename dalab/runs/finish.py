@@ -56,7 +56,7 @@ def _cut(scores: Tensor, data: Examples, options: Settings) -> tuple[float, floa
 def _warnings(options: Settings, lopsided: bool, found: dict[str, Any]) -> list[str]:
     """What a paper's method assumes, where this target seems to differ."""
     terms, notes = set(method_terms(options.method)), []
-    if lopsided and (even := sorted(terms & {"mcc", "dann"})):
+    if lopsided and (even := sorted(terms & {"mcc", "dann", "uan"})):
         notes.append(
             f"A few classes seem to make up most of this target, and {' and '.join(even)} pushes "
             "towards the source's mix, so it may do harm. Compare with source_only and auto."
