@@ -67,7 +67,7 @@ def as_published(cases: Cases, finetune: bool) -> Cases:
 
 
 def similarity(run: dalab.Run) -> dict[str, float]:
-    """Each group's mean d′, and how well d′ tells shared examples from private ones on each side."""
+    """Each group's mean d′, and how well it tells shared from private examples on each side."""
     groups, d = run.outputs["group"], run.outputs["domain_similarity"]
     if groups.nunique() < len(GROUPS):
         return {}

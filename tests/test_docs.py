@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import nbformat
 import pytest
 import yaml
 
@@ -29,9 +30,9 @@ def commands():
     """From the docs, and from the notebooks' prose."""
     lines = [line for block in blocks("sh") for line in block.splitlines()]
     for path in notebooks.course():
-        lines += re.findall(
-            r'^\s*"((?:dalab|papermill) [a-z][^"\\]*)', path.read_text("utf-8"), re.MULTILINE
-        )
+        cells = nbformat.read(path, as_version=4).cells
+        prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+        lines += re.findall(r"^(?:dalab|papermill) [a-z].*", prose, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
 
 
