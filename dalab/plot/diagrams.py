@@ -18,7 +18,7 @@ ROUNDED = "round,pad=0,rounding_size=0.08"
 NETWORK = {"facecolor": "#E4E4EC", "edgecolor": INK, "linewidth": 1.4}
 STEP = {"facecolor": "white", "edgecolor": GREY}
 LOSS = {"facecolor": to_rgba(GREEN, 0.14), "edgecolor": GREEN, "linewidth": 1.4}
-REVERSAL = {"facecolor": to_rgba(RED, 0.12), "edgecolor": RED, "linewidth": 1.4}
+REVERSAL: dict[str, Any] = {"facecolor": to_rgba(RED, 0.12), "edgecolor": RED, "linewidth": 1.4}
 FLOWS: dict[str, Any] = {"color": GREEN, "linestyle": (0, (3, 1.5)), "linewidth": 1.4}
 REVERSED: dict[str, Any] = {"color": RED, "linestyle": (0, (1, 1)), "linewidth": 2.2}
 STOP: dict[str, Any] = {"color": RED, "marker": "X", "markersize": 11, "mec": "white", "ls": ""}

@@ -36,7 +36,12 @@ def _scatter(ax: Axes, rows: pd.DataFrame, colours: Any, size: float, label: str
     """The source as discs, and the target as triangles whose dark edge shows against them."""
     side = rows["side"].iloc[0]
     edge = "white" if side == "source" else INK
-    look = {"marker": MARKERS[side], "edgecolors": edge, "linewidths": 0.3, "label": label}
+    look: dict[str, Any] = {
+        "marker": MARKERS[side],
+        "edgecolors": edge,
+        "linewidths": 0.3,
+        "label": label,
+    }
     ax.scatter(rows["x"], rows["y"], s=size, c=colours, **look)
 
 
@@ -61,7 +66,13 @@ def _name_classes(points: pd.DataFrame, colours: dict[str, str], ax: Axes) -> No
         taken = np.vstack([taken, spot + half * outline])
         box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": colours[name]}
         line = {"arrowstyle": "-", "color": INK, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
-        look = {"size": size, "ha": "center", "va": "center", "bbox": box, "arrowprops": line}
+        look: dict[str, Any] = {
+            "size": size,
+            "ha": "center",
+            "va": "center",
+            "bbox": box,
+            "arrowprops": line,
+        }
         ax.annotate(text, low + span * centre, low + span * spot, **look).set_in_layout(False)
 
 

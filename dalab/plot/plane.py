@@ -54,10 +54,10 @@ def decision_boundary(run: Run, ax: Axes | None = None, of_features: bool = Fals
     labels, in_source = run.labels().numpy(), (run.outputs["side"] == "source").to_numpy()
     colours = np.array([CLASS_COLOURS[k % len(CLASS_COLOURS)] if k >= 0 else GREY for k in labels])
     wrong = ~in_source & (labels >= 0) & (run.logits().argmax(dim=1).numpy() != labels)
-    rest = ~in_source & ~wrong
-    ax.scatter(*points[in_source].T, s=14, c="none", edgecolors=colours[in_source], lw=0.6)
-    ax.scatter(*points[rest].T, s=18, c=colours[rest], edgecolors="white", lw=0.3)
-    ax.scatter(*points[wrong].T, s=44, c=colours[wrong], marker="X", edgecolors="black", lw=0.6)
+    rest, (x, y) = ~in_source & ~wrong, points.T
+    ax.scatter(x[in_source], y[in_source], s=14, c="none", edgecolors=colours[in_source], lw=0.6)
+    ax.scatter(x[rest], y[rest], s=18, c=colours[rest], edgecolors="white", lw=0.3)
+    ax.scatter(x[wrong], y[wrong], s=44, c=colours[wrong], marker="X", edgecolors="black", lw=0.6)
 
     for k, name in enumerate(run.classes[: len(CLASS_COLOURS)]):
         ax.plot([], "s", color=CLASS_COLOURS[k], label=plain(f"class {name}"))
