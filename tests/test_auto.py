@@ -98,7 +98,6 @@ def test_the_unknown_share_is_not_skewed_by_how_the_checked_examples_were_chosen
     [
         (range(10), None, ""),
         (range(4), None, "456789"),
-        ([0], None, "123456789"),
         ([0] * 9 + [1], None, "23456789"),
         (range(20), 0.5, ""),
         ([*range(6), *range(10, 16)], 0.5, "6789"),
@@ -111,6 +110,11 @@ def test_one_configuration_finds_the_setting(target, unknown_share, absent):
     assert run.metrics["accuracy"] > 0.95
     if unknown_share is None:
         assert analysis.summary(run)["Estimated share of unknown images"] == "cannot tell"
+
+
+def test_a_target_of_one_class_is_not_split():
+    run = dalab.train(dalab.Task.from_arrays(*arrays([0] * 6)))
+    assert run.metrics["accuracy"] > 0.95 and run.diagnostics["unknown_share"] is None
 
 
 def test_a_thin_target_costs_no_class():
