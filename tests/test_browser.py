@@ -75,6 +75,7 @@ def check_the_slider_and_the_animation(page):
     expect(animation.get_by_role("button")).to_have_text("Play")
 
 
+@pytest.mark.slow
 def test_a_reopened_slider_works_with_no_kernel(page, sample_lesson, tmp_path):
     with jupyterlab(sample_lesson, tmp_path, trusted=True) as address:
         page.goto(address)
@@ -82,6 +83,7 @@ def test_a_reopened_slider_works_with_no_kernel(page, sample_lesson, tmp_path):
         assert not list(tmp_path.glob("JUPYTER_RUNTIME_DIR/kernel-*"))
 
 
+@pytest.mark.slow
 def test_an_untrusted_notebook_shows_a_still_and_says_why(page, sample_lesson, tmp_path):
     with jupyterlab(sample_lesson, tmp_path, trusted=False) as address:
         page.goto(address)
@@ -104,6 +106,7 @@ def site(sample_lesson, tmp_path_factory):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_the_site_draws_equations_with_no_network(page, site):
     page.goto(f"{site}/notebooks/99_sample.html")
     above, below = (part.bounding_box() for part in page.locator("mfrac > *").all())
@@ -116,6 +119,7 @@ def test_the_site_draws_equations_with_no_network(page, site):
     assert page.refused == []
 
 
+@pytest.mark.slow
 def test_the_site_has_working_sliders_and_folded_solutions(page, site):
     page.goto(f"{site}/notebooks/99_sample.html")
     check_the_slider_and_the_animation(page)
@@ -124,6 +128,7 @@ def test_the_site_has_working_sliders_and_folded_solutions(page, site):
     assert "(Z / T).softmax" in page.locator("article").inner_text()
 
 
+@pytest.mark.slow
 def test_figures_stay_readable_on_a_phone(page, site):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{site}/notebooks/99_sample.html")

@@ -33,6 +33,7 @@ def last_output(path):
     return nbformat.read(path, as_version=4).cells[-1].outputs[0].data["text/plain"]
 
 
+@pytest.mark.slow
 def test_plain_papermill_gets_checked_parameters(tmp_path):
     path = notebook(tmp_path / "a.ipynb", "finetune = True\nsteps = 1", "finetune")
     papermill.execute_notebook(path, tmp_path / "out.ipynb", {"finetune": "false"})
@@ -41,6 +42,7 @@ def test_plain_papermill_gets_checked_parameters(tmp_path):
         papermill.execute_notebook(path, tmp_path / "out.ipynb", {"stpes": 3})
 
 
+@pytest.mark.slow
 def test_each_notebook_gets_the_parameters_that_it_declares(tmp_path):
     first = notebook(tmp_path / "a.ipynb", "seed = 0", "seed")
     second = notebook(tmp_path / "b.ipynb", "source = 'x'", "source", "1 / 0")
@@ -145,11 +147,13 @@ def test_only_a_lesson_that_needs_data_is_refreshed_with_it(small_course):
         assert last_output(path) == found
 
 
+@pytest.mark.slow
 def test_init_copies_the_assignments(small_course):
     main(["init", "handout", "--student"])
     assert Path("handout/assignments/first.ipynb").is_file()
 
 
+@pytest.mark.slow
 def test_the_experiment_notebook_declares_every_option():
     assert set(dalab.Options.model_fields) <= set(notebooks.declared(notebooks.find("experiment")))
 
@@ -176,6 +180,7 @@ def test_notebooks_on_a_labelled_and_a_flat_folder(name, folders, tmp_path):
     assert len(pd.read_csv(tmp_path / "run/predictions.csv")) == 4
 
 
+@pytest.mark.slow
 def test_init_never_replaces_a_notebook(tmp_path):
     main(["init", str(tmp_path)])
     (tmp_path / "experiment.ipynb").write_text("my work")
@@ -184,6 +189,7 @@ def test_init_never_replaces_a_notebook(tmp_path):
     assert (tmp_path / "experiment.ipynb").read_text() == "my work"
 
 
+@pytest.mark.slow
 def test_the_wheel_ships_the_notebooks_and_the_recorded_results(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],

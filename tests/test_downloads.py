@@ -133,6 +133,7 @@ def test_the_real_office31():
     assert (len(task.source), len(task.target), len(task.shared_classes)) == (2817, 295, 10)
 
 
+@pytest.mark.slow
 def test_with_no_hub_weights_fail_without_retries_and_say_what_to_copy(server, folders, tmp_path):
     server.shutdown()
     server.server_close()
