@@ -177,6 +177,15 @@ def test_an_edited_method_is_another_run(task, tmp_path):
             dalab.train(task, edited, **QUICK, out=tmp_path)
 
 
+def test_a_reopened_run_shares_its_row_with_the_other_seeds(task, tmp_path):
+    dalab.train(task, "mcc", **QUICK, out=tmp_path)
+    spelt_out = QUICK | {"temperature": 2.5}
+    with pytest.warns(DalabWarning, match="not trained again"):
+        reopened = dalab.train(task, "mcc", **spelt_out, out=tmp_path)
+    runs = [reopened, dalab.train(task, "mcc", **spelt_out, seed=1)]
+    assert list(dalab.summarise(dalab.lesson.table({"mcc": runs})).index) == ["mcc"]
+
+
 def test_a_save_writes_or_refuses(task, tmp_path, monkeypatch):
     dalab.train(task, "mcc", **QUICK, out=tmp_path).save(tmp_path)
     monkeypatch.setattr(dalab.losses, "off_diagonal_mean", torch.trace)  # an edit that no id sees

@@ -108,7 +108,8 @@ def train(
         reservation = folders.reserved(folder, run_id) if folder else None
         if folder and reservation and runtime.from_leader(lambda: stack.enter_context(reservation)):
             run = load_run(folder, planned.own)
-            run.task = task
+            # The same run may have been asked for in other words, and tables go by the words.
+            run.task, run.config["asked"] = task, planned.config["asked"]
             notes.append(
                 f"{folder} holds this run already, so it was opened and not trained again."
             )
