@@ -72,7 +72,6 @@ def of_predictions(features: Tensor, logits: Tensor, rejected: Tensor) -> dict[s
             "high, or the domains too far apart."
         )
     return {
-        "rejected_share": rejected_share,
         "effective_classes": used,
         "selection_score": neighbour_agreement(features, predictions),
         "warnings": warnings,

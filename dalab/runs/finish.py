@@ -95,11 +95,11 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
     found: dict[str, Any] = {
         "domain_gap": diagnostics.domain_gap(x_s, data.labels, x_t),
         "unknown_share": unknown_share,
+        "rejected_share": float(table["rejected"][len(task.source) :].mean()),
         "absent_classes": [name for name in task.classes if name not in given],
         "source_accuracy": float(right.mean()) if len(right) else None,
         "adapted": bool(predictor.adapter.adapts) if predictor.adapter else plan.method.sees_target,
     } | diagnostics.of_predictions(x_t, target["logits"], target["rejected"])
-    found["rejected_share"] = float(table["rejected"][len(task.source) :].mean())
     found["warnings"] += _warnings(options, diagnostics.is_lopsided(x_s, data.labels, x_t), found)
 
     curves = {name: values[: state.step].cpu() for name, values in sorted(state.history.items())}

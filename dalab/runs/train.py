@@ -52,7 +52,7 @@ def _target_accuracy(task: Task, assembly: Assembly) -> torch.Tensor:
     """For a curve only: accuracy on the shared classes, with nothing rejected."""
     said = assembly.classify()[3]["logits"].argmax(dim=1).numpy()[distinct_target(task)[1]]
     labels = task.labels[len(task.source) :]
-    scored = (labels >= 0) & np.equal(np.array(task.checked, dtype=object), None)  # type: ignore[call-overload]
+    scored = (labels >= 0) & np.array([label is None for label in task.checked])
     return torch.tensor((said == labels)[scored]).float().mean()
 
 
