@@ -17,7 +17,7 @@ from dalab.auto.method import Auto, CosineClassifier, evidence
 from dalab.config import Settings
 from dalab.data.batches import draw_rows, reader
 from dalab.engine.features import Inputs
-from dalab.engine.runtime import Runtime, recompute_first_stage
+from dalab.engine.runtime import Runtime, in_chunks, recompute_first_stage
 from dalab.engine.scaling import Scaling
 from dalab.methods import UAN, Method, set_up, terms_of
 from dalab.networks import DomainSimilarity, Model
@@ -159,6 +159,15 @@ class Assembly:
         x_s, x_t = embedded.split([len(data.labels), len(data.checked)])
         source, target = predictor.classify(x_s, "source"), predictor.classify(x_t, "target")
         return predictor, embedded, source, target
+
+    def target_logits(self) -> Tensor:
+        """What the model now says of the target. Only `auto` has to read the source for that."""
+        if self.options.method == "auto":
+            return self.classify()[3]["logits"]
+        model, x = copy.deepcopy(self.state.objective.model).eval().cpu(), self.inputs
+        x_t = x[self.data.target] if isinstance(x, Tensor) else x.take(self.data.target)
+        head = nn.Sequential(model.bottleneck, model.G)
+        return in_chunks(head, embed(model.backbone, x_t, self.runtime))
 
     def domain_similarity(self, source: Readout, target: Readout) -> DomainSimilarity:
         """UAN's own D′. Any other method gets one fitted now, so that every run has d′ and w_t."""

@@ -50,7 +50,7 @@ def assemble(plan: Plan, progress: bool = False) -> Assembly:
 
 def _target_accuracy(task: Task, assembly: Assembly) -> torch.Tensor:
     """For a curve only: accuracy on the shared classes, with nothing rejected."""
-    said = assembly.classify()[3]["logits"].argmax(dim=1).numpy()[distinct_target(task)[1]]
+    said = assembly.target_logits().argmax(dim=1).numpy()[distinct_target(task)[1]]
     labels = task.labels[len(task.source) :]
     scored = (labels >= 0) & np.array([label is None for label in task.checked])
     return torch.tensor((said == labels)[scored]).float().mean()
