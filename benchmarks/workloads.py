@@ -19,7 +19,7 @@ import dalab
 from dalab.data.images import read_image
 from dalab.engine.features import load_inputs
 from dalab.runs.plan import plan
-from dalab.runs.train import assemble
+from dalab.runs.train import assemble, read
 
 Figures = dict[str, float]
 
@@ -55,7 +55,7 @@ def finetune(side: str, method: str) -> Figures:
     else:
         task = dalab.load_task(DOMAINS[0], DOMAINS[2])
         planned = plan(task, method, recipe="paper", finetune=True)
-        assembly, start_up = timed(lambda: assemble(planned))
+        assembly, start_up = timed(lambda: assemble(planned, read(planned)))
         decoding, times = start_up / planned.options.steps, [time.perf_counter()]
 
         def note_the_time() -> None:

@@ -16,10 +16,6 @@ class Diverged(DalabError):
     """The loss stopped being finite. The same options would only do so again."""
 
 
-class DamagedRun(DalabError):
-    """A run folder cannot be read."""
-
-
 class DalabWarning(UserWarning):
     """Something that the user should look at before trusting a result."""
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from dalab.runs import train
+
 QUICK = {"steps": 12, "batch_size": 8}
 SAMPLE_LESSON = Path(__file__).parent / "fixtures" / "99_sample.ipynb"
 
@@ -72,3 +74,7 @@ def kill_when(ready, words):
                 time.sleep(0.01)
         finally:
             process.kill()
+
+
+def assemble(planned):
+    return train.assemble(planned, train.read(planned))

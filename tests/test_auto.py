@@ -66,9 +66,31 @@ def test_the_loss_by_hand():
     assert terms["hold"].item() == approx(-0.2 * (first_guess * np.log(Y)).sum(1).mean(), rel=1e-4)
 
 
-def test_two_groups_by_hand():
-    cut, separation = threshold.two_groups(torch.tensor([0.2] * 20 + [0.8] * 80))
-    assert cut == approx(0.5) and separation == approx(0.6 * 0.4 / 0.8 - 0.15)
+def test_otsus_cut_by_hand():
+    # Between the groups, the variance is 0.16 × 0.55² at the first gap and 0.24 × (1/3)² at the next.
+    scores = torch.tensor([0.2] * 20 + [0.7] * 40 + [0.8] * 40)
+    assert threshold.otsu(scores) == approx(0.45)
+
+
+def test_unfamiliar_examples_are_evidence_only_if_they_are_like_each_other():
+    familiarity, axes = torch.tensor([0.8] * 360 + [0.06] * 40), torch.eye(42)
+    usual = axes[0].expand(360, -1)
+    a_class, oddities = torch.cat([usual, axes[1].expand(40, -1)]), torch.cat([usual, axes[2:]])
+    assert threshold.depth(a_class, familiarity) == approx(1 - 0.06 / 0.8 - 5 / 20)
+    assert threshold.depth(oddities, familiarity) == approx(1 - 0.6 / 0.8 - 5 / 20, abs=1e-6)
+    assert [threshold.evidence_of_unknowns(x, familiarity) for x in (a_class, oddities)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "expected"),
+    [(0, (-math.inf, None)), (0.5, (0.25, None)), (1, (0.5, 0.25)), (None, (0.5, None))],
+)
+def test_the_cut_rises_with_the_evidence_and_a_share_is_given_only_when_it_is_clear(
+    evidence, expected
+):
+    scores = torch.tensor([0.0, 0.25] + [0.75] * 6)
+    unchecked = torch.full((8,), threshold.NOT_CHECKED)
+    assert threshold.choose_cut(scores, unchecked, evidence) == expected
 
 
 @given(st.lists(st.integers(-99, 99), min_size=2, max_size=40, unique=True), st.floats(0, 0.99))
@@ -90,7 +112,7 @@ def test_the_unknown_share_is_not_skewed_by_how_the_checked_examples_were_chosen
     }[chosen][:40]
     checked = torch.full((1000,), threshold.NOT_CHECKED)
     checked[rows] = torch.where(is_unknown[rows], threshold.UNKNOWN, 0)
-    assert threshold.choose_cut(scores, checked, is_clear=False)[1] == approx(0.2, abs=0.07)
+    assert threshold.choose_cut(scores, checked, evidence=0)[1] == approx(0.2, abs=0.07)
 
 
 @pytest.mark.parametrize(

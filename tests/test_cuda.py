@@ -2,11 +2,10 @@
 
 import pytest
 import torch
-from helpers import QUICK, blobs
+from helpers import QUICK, assemble, blobs
 
 import dalab
 from dalab.runs.plan import plan
-from dalab.runs.train import assemble
 
 pytestmark = pytest.mark.cuda
 

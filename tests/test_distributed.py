@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import blobs
+from helpers import assemble, blobs
 
 import dalab
 from dalab.engine.runtime import process_group
 from dalab.runs.plan import plan
-from dalab.runs.train import assemble
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, blobs, same_weights, tiny_backbone
+from helpers import QUICK, assemble, blobs, same_weights, tiny_backbone
 from pytest import approx
 
 import dalab
@@ -12,7 +12,6 @@ from dalab.config import Settings
 from dalab.errors import DalabError, DalabWarning
 from dalab.methods import Batch, by_name, set_up
 from dalab.runs.plan import plan
-from dalab.runs.train import assemble
 from dalab.training import learning_rate
 
 AS_IN_THE_PAPER = {"d_prime_reads": "features", "d_prime_noise": 0, "discriminator_dropout": 0}

@@ -9,6 +9,7 @@ from dalab.auto.threshold import NOT_CHECKED, UNKNOWN
 from dalab.engine.runtime import in_chunks
 
 SOURCE_VOTES = 20  # a source class's mean counts as this many checked examples
+THIN = 100  # a target of this size is adapted by half
 ANCHOR_POWER = 0.6  # how much an anchor is shortened for being unlike its class
 
 
@@ -97,6 +98,8 @@ class Adapter(nn.Module):
                 for shift, sample in zip(self.shifts, self.samples, strict=True)
             ]
         )
-        features = views[0] if self.adapts else x
+        # The less of the target there is to learn from, the more an example stays as it came.
+        doubt = (THIN / self.samples.shape[1]) ** 2
+        features = unit(views[0] + doubt * x) if self.adapts else x
         familiarity = (views @ self.anchors.mT).amax(dim=2).mean(dim=0) + features @ self.correction
         return torch.cat([features, familiarity[:, None]], dim=1)

@@ -6,26 +6,39 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from dalab.auto.geometry import nearest, thinned
+
 UNKNOWN, NOT_CHECKED = -1, -2  # beside the class numbers, among checked labels
-CLEAR = 0.22  # the separation beyond which a low group is taken for unknown classes
 NOTHING = -math.inf
+DOUBTFUL, CLEAR = 0.5, 0.55  # the depths at which the evidence of unknowns begins, and is full
 
 
-def two_groups(scores: Tensor) -> tuple[float, float]:
-    """The cut that best splits the scores in two (Otsu's method), and how far apart that puts them.
-
-    The separation is the standard deviation between the groups, over the upper group's mean. It is
-    large only if the lower group is both big and far down. What chance would give is taken off.
-    """
+def otsu(scores: Tensor) -> float:
+    """The cut that leaves the greatest variance between the two groups that it makes."""
     ordered, n = scores.sort().values, len(scores)
     if n < 2:
-        return NOTHING, 0.0
+        return NOTHING
     below, total = torch.arange(1, n), ordered.cumsum(dim=0)[:-1]
     low, high = total / below, (ordered.sum() - total) / (n - below)
-    between = (high - low) * (below * (n - below)).sqrt() / n
-    best = between.argmax()
-    separation = between[best] / high[best].clamp(min=1e-6) - 1.5 / n**0.5
-    return float(ordered[best] + ordered[best + 1]) / 2, float(separation)
+    best = ((high - low) * (below * (n - below)).sqrt()).argmax()
+    return float(ordered[best] + ordered[best + 1]) / 2
+
+
+def depth(features: Tensor, familiarity: Tensor) -> float:
+    """How far the target's strangest twentieth lies below its usual examples, less chance.
+
+    An odd example of a known class is unlike everything. One of an unknown class is unlike the
+    classes but like its neighbours, so familiarity is measured against that likeness.
+    """
+    z, familiarity = thinned(features, 1000), thinned(familiarity, 1000)
+    likeness = nearest(z, z, 1 + max(3, len(z) // 50))[0][:, 1:].mean(dim=1).nan_to_num()
+    strange, usual = (familiarity / likeness.clamp(min=0.1)).quantile(torch.tensor([0.05, 0.9]))
+    return float(1 - strange / usual.clamp(min=1e-6) - 5 / len(z) ** 0.5)
+
+
+def evidence_of_unknowns(features: Tensor, familiarity: Tensor) -> float:
+    """From 0 for none to 1 for clear. It rises gradually, so that a near miss costs little."""
+    return min(max((depth(features, familiarity) - DOUBTFUL) / (CLEAR - DOUBTFUL), 0), 1)
 
 
 def at_share(scores: Tensor, share: float) -> float:
@@ -40,20 +53,23 @@ def chance_of_unknown(scores: Tensor, checked: Tensor) -> Tensor:
     The curve describes the label at a given score, so it holds even if the checked examples were
     chosen for their low scores. Their own share of unknowns would not.
     """
-    z = (scores - two_groups(scores)[0]) / scores.std().clamp(min=1e-6)
+    z = (scores - otsu(scores)) / scores.std().clamp(min=1e-6)
     middle, log_slope = torch.cartesian_prod(torch.linspace(-4, 2, 61), torch.linspace(0, 3, 13)).T
     given = checked != NOT_CHECKED
     sign = torch.where(checked[given] == UNKNOWN, 1, -1)
     fit = logsigmoid(sign * log_slope.exp()[:, None] * (middle[:, None] - z[given])).sum(dim=1)
-    # Where the labels leave it open, prefer a curve that turns at the two groups' own cut.
+    # Where the labels leave it open, prefer a curve that turns at Otsu's cut.
     best = (fit - middle**2 / 2 - (log_slope - 1.5) ** 2 / 2).argmax()
     return torch.sigmoid(log_slope[best].exp() * (middle[best] - z))
 
 
-def choose_cut(scores: Tensor, checked: Tensor, is_clear: bool) -> tuple[float, float | None]:
+def choose_cut(
+    scores: Tensor, checked: Tensor, evidence: float | None
+) -> tuple[float, float | None]:
     """The cut, and the estimated share of unknown examples: None if it cannot be told.
 
-    Any scores can be split in two, so without labels there is a cut only if the evidence is clear.
+    Any scores can be split in two, so without labels the lower group is rejected only as far as
+    there is evidence. Where there is no test (None), all of it is, as in UAN's paper.
     """
     if (checked == UNKNOWN).any():
         chance = chance_of_unknown(scores, checked)
@@ -61,8 +77,10 @@ def choose_cut(scores: Tensor, checked: Tensor, is_clear: bool) -> tuple[float, 
         # Rejecting where the chance is above its mean treats both kinds of mistake alike, as the
         # H-score does. With few unknowns that would cost many known examples, hence the limit.
         return at_share(scores, min(float((chance > share).float().mean()), 2 * share)), share
-    cut = two_groups(scores)[0]
+    cut, least = otsu(scores), float(scores.min())
     low = scores < cut
-    if not is_clear or (checked[low] != NOT_CHECKED).any():  # or someone saw a known one there
+    if evidence == 0 or (checked[low] != NOT_CHECKED).any():  # or someone saw a known one there
         return NOTHING, None
-    return cut, float(low.float().mean())
+    if evidence == 1:
+        return cut, float(low.float().mean())
+    return cut if evidence is None else least + evidence * (cut - least), None

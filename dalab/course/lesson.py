@@ -18,17 +18,18 @@ from dalab.course.exercises import WrongAnswer, expect, self_check  # noqa: F401
 from dalab.course.frames import animation, slider  # noqa: F401
 from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
-from dalab.data.storage import cache_folder
+from dalab.data.storage import cache_paths, writing_cache
 from dalab.data.tasks import Task
 from dalab.engine.features import load_inputs
 from dalab.engine.runtime import Runtime
-from dalab.errors import DalabError, DalabWarning, DamagedRun
+from dalab.errors import DalabError, DalabWarning
 from dalab.methods import Method
 from dalab.plot.style import STYLE
 from dalab.runs import compare as comparing
 from dalab.runs import tables
 from dalab.runs import train as training
 from dalab.runs.compare import baseline_options  # noqa: F401
+from dalab.runs.folders import CONFIG
 from dalab.runs.plan import plan
 from dalab.runs.run import Run
 
@@ -65,12 +66,16 @@ def train(task: Task, method: Method | str = "auto", progress: bool = True, **op
     with warnings.catch_warnings(action="ignore", category=DalabWarning):
         if not isinstance(method, str) or "observer" in options:
             return training.train(task, method, progress=progress, **options)
-        folder = cache_folder("lessons") / plan(task, method, **options).config["id"]
-        try:
-            return training.train(task, method, out=folder, progress=progress, **options)
-        except DamagedRun:
-            shutil.rmtree(folder)
-            return training.train(task, method, out=folder, progress=progress, **options)
+        run_id = plan(task, method, **options).config["id"]
+        open_or_train = partial(training.train, task, method, progress=progress, **options)
+        for folder in cache_paths("lessons"):
+            if (folder / run_id / CONFIG).exists():
+                try:
+                    return open_or_train(out=folder / run_id)
+                except DalabError:  # damaged
+                    shutil.rmtree(folder / run_id, ignore_errors=True)
+        with writing_cache("lessons") as folder:
+            return open_or_train(out=folder / run_id)
 
 
 compare = partial(comparing.compare, trainer=train)

@@ -4,6 +4,7 @@ import copy
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from typing import IO
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 from dalab.data.images import Item, read_images
-from dalab.data.storage import cache_folder
+from dalab.data.storage import writing_cache
 
 HOST_BYTES = 2**28  # decoded images beyond this wait on disk, unless a GPU has room for them
 DECODE_CHUNK = 256
@@ -34,13 +35,15 @@ class Images:
         room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HOST_BYTES
         fits = math.prod(self.shape) <= room
         self.resident = torch.empty(self.shape, dtype=torch.uint8, device=device) if fits else None
-        self.file = None if fits else tempfile.TemporaryFile(dir=cache_folder("decoded"))  # noqa: SIM115
+        self.file: IO[bytes] | None = None
         for start in range(0, len(items), DECODE_CHUNK):
             rows = slice(start, start + DECODE_CHUNK)
             chunk = read_images(items[rows], self.shape[1], items, digests[rows])
             if self.resident is not None:
                 self.resident[rows] = torch.from_numpy(chunk)
-            elif self.file is not None:
+                continue
+            with writing_cache("decoded") as folder:
+                self.file = self.file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 self.file.write(chunk.data)
                 self.file.flush()
 

@@ -16,7 +16,7 @@ from dalab.data.files import Labelled, is_image, read_folder
 from dalab.data.images import Item, to_bytes
 from dalab.data.lists import LIST_SUFFIXES, read_list
 from dalab.data.names import PLACEHOLDERS, class_key
-from dalab.data.storage import atomic, cache_folder, fingerprint
+from dalab.data.storage import atomic, cache_paths, fingerprint, writing_cache
 from dalab.errors import DalabError, listing, unknown
 
 Spelling = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -154,12 +154,13 @@ def _embedded(name: str) -> Domain:
     family, _, domain = name.partition("/")
     module = EMBEDDED[family]
     recipe = Path(module.__file__ or "").read_text("utf-8")  # new code makes new data
-    file = cache_folder(family) / f"{domain}-{fingerprint(recipe)}.npz"
+    file = f"{domain}-{fingerprint(recipe)}.npz"
     missing_or_damaged = suppress(OSError, EOFError, ValueError, zipfile.BadZipFile)
-    with missing_or_damaged, file.open("rb") as cached, np.load(cached) as arrays:
-        return from_array(name, arrays["x"], arrays["y"])
+    for folder in cache_paths(family):
+        with missing_or_damaged, (folder / file).open("rb") as cached, np.load(cached) as arrays:
+            return from_array(name, arrays["x"], arrays["y"])
     x, y = module.DOMAINS[domain]()
-    with atomic(file) as temporary, temporary.open("wb") as opened:
+    with writing_cache(family) as folder, atomic(folder / file) as new, new.open("wb") as opened:
         np.savez(opened, x=x, y=y)
     return from_array(name, x, y)
 

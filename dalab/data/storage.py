@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,17 +25,25 @@ def data_folder() -> Path:
     return Path(os.environ.get("DALAB_DATA") or user_cache_path("dalab") / "data").expanduser()
 
 
-def cache_folder(name: str) -> Path:
-    """A folder under `$DALAB_CACHE`, for files that can be made again."""
-    folder = Path(os.environ.get("DALAB_CACHE") or user_cache_path("dalab")).expanduser() / name
+def cache_paths(name: str) -> list[Path]:
+    """Where cached files are looked for: `$DALAB_CACHE`, after the user's own if that is read-only."""
+    own = user_cache_path("dalab")
+    given = Path(os.environ.get("DALAB_CACHE") or own).expanduser()
+    is_shared = given.is_dir() and not os.access(given, os.W_OK)
+    return [own / name, given / name] if is_shared else [given / name]
+
+
+@contextmanager
+def writing_cache(name: str) -> Iterator[Path]:
+    """A folder to write in, for files that can be made again."""
+    folder = cache_paths(name)[0]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
+        yield folder
+    except (OSError, sqlite3.Error) as error:  # read-only, or the disk is full
         raise DalabError(
-            f"Cannot make {folder}: {error.strerror}. Set DALAB_CACHE to a folder that you can "
-            "write in."
+            f"Cannot write to {folder}: {error}. Set DALAB_CACHE to a folder with room to write in."
         ) from None
-    return folder
 
 
 def fingerprint(*values: Any) -> str:

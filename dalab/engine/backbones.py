@@ -32,7 +32,7 @@ class Backbone(nn.Module):
             self.register_buffer(name, torch.tensor(value).view(-1, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        out = self.network((x / 255 - self.mean) / self.std if x.ndim == 4 else x)
+        out = self.network((x / 255).sub_(self.mean).div_(self.std) if x.ndim == 4 else x)
         if isinstance(out, list | tuple):  # timm's features_only gives a map for each stage
             out = out[-1]
         return out.mean(dim=(2, 3)) if out.ndim == 4 else out.flatten(1)
@@ -44,7 +44,10 @@ def small_cnn() -> nn.Sequential:
     for inputs, outputs, kernel in [(3, 16, 5), (16, 32, 3), (32, 64, 3)]:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=kernel // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten())
+    layers.insert(
+        -1, nn.Flatten()
+    )  # ahead of the last ReLU, whose gradient is quicker on flat rows
+    return nn.Sequential(*layers)
 
 
 def mlp(inputs: int, width: int, hidden_layers: int) -> nn.Sequential:

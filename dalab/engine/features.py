@@ -1,13 +1,7 @@
-"""From examples to what the trained network reads: arrays, images, or cached features.
+"""From examples to what the trained network reads: arrays, images, or cached features."""
 
-A frozen backbone's features are computed once for each image, and shared by every run. The cache
-is keyed by content, so moving a file costs nothing and editing one is noticed.
-"""
-
-import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -16,8 +10,8 @@ from torch import Tensor, nn
 from dalab.config import Options
 from dalab.data.batches import Images, centre_crop, stored_side
 from dalab.data.images import Item, read_images
-from dalab.data.storage import cache_folder, fingerprint
-from dalab.engine import backbones, identity
+from dalab.data.storage import fingerprint
+from dalab.engine import backbones, feature_cache, identity
 from dalab.engine.backbones import Backbone
 from dalab.engine.progress import progress_bar
 from dalab.engine.runtime import Runtime, in_chunks
@@ -55,42 +49,26 @@ def frozen(backbone: Backbone, runtime: Runtime) -> Callable[[Tensor], Tensor]:
 
 
 def extract(
-    items: Sequence[Item],
-    digests: Sequence[str],
-    make_backbone: Callable[[], Backbone],
-    file: Path,
+    wanted: dict[str, Item],
+    among: Sequence[Item],
+    backbone: Backbone,
     side: int,
     runtime: Runtime,
-    progress: bool = True,
-) -> Tensor:
-    """Features, N x width. The backbone is built only if the cache lacks some."""
-    # SQLite commits whole or not at all, so a kill or a second process cannot corrupt the cache.
-    with closing(sqlite3.connect(file, timeout=600)) as cache:
-        cache.execute("CREATE TABLE IF NOT EXISTS features (digest TEXT PRIMARY KEY, vector BLOB)")
-
-        def look_up(digest: str, column: str = "vector") -> tuple[bytes] | None:
-            query = f"SELECT {column} FROM features WHERE digest = ?"
-            return cache.execute(query, (digest,)).fetchone()
-
-        missing = {d: item for d, item in zip(digests, items, strict=True) if not look_up(d, "1")}
-        if missing:
-            network, batch = frozen(make_backbone(), runtime), inference_batch(runtime.device)
-            order, wanted = list(missing), list(missing.values())
-            with progress_bar("Features", len(order), progress) as bar:
-                for start in range(0, len(order), 8 * batch):
-                    chunk = slice(start, start + 8 * batch)
-                    images = read_images(wanted[chunk], stored_side(side), items, order[chunk])
-                    pixels = torch.from_numpy(images)
-                    x = centre_crop(pixels.to(runtime.device).permute(0, 3, 1, 2), side)
-                    vectors = in_chunks(network, x, batch).cpu().numpy()
-                    if not np.isfinite(vectors).all():
-                        raise DalabError("The backbone gave NaN features. Try precision float32.")
-                    with cache:
-                        rows = zip(order[chunk], map(np.ndarray.tobytes, vectors), strict=True)
-                        cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
-                    bar.update(len(vectors))
-        vectors_bytes = bytearray().join(look_up(digest)[0] for digest in digests)  # type: ignore[index]
-    return torch.frombuffer(vectors_bytes, dtype=torch.float32).view(len(digests), -1)
+    progress: bool,
+) -> Iterator[dict[str, bytes]]:
+    """The features of these images, by digest, some at a time so that a kill loses little."""
+    network, batch = frozen(backbone, runtime), inference_batch(runtime.device)
+    digests, items = list(wanted), list(wanted.values())
+    with progress_bar("Features", len(items), progress) as bar:
+        for start in range(0, len(items), 8 * batch):
+            chunk = slice(start, start + 8 * batch)
+            images = read_images(items[chunk], stored_side(side), among, digests[chunk])
+            x = centre_crop(torch.from_numpy(images).to(runtime.device).permute(0, 3, 1, 2), side)
+            vectors = in_chunks(network, x, batch).cpu().numpy()
+            if not np.isfinite(vectors).all():
+                raise DalabError("The backbone gave NaN features. Try precision float32.")
+            yield dict(zip(digests[chunk], map(np.ndarray.tobytes, vectors), strict=True))
+            bar.update(len(vectors))
 
 
 def load_inputs(
@@ -114,14 +92,11 @@ def load_inputs(
     name = backbones.ALIASES.get(options.backbone, options.backbone)
     backbone = name if own is None else identity.behaviour(own)
     key = fingerprint(PIPELINE, backbone, side, runtime.precision, runtime.device.type)
-    file = cache_folder("features") / f"{key}.sqlite"
-    job = (items, digests, lambda: backbones.build(options, 0, own), file, side, runtime, progress)
-    try:
-        return extract(*job)
-    except sqlite3.OperationalError as error:  # read-only, or the disk is full
-        raise DalabError(
-            f"Cannot write to {file}: {error}. Set DALAB_CACHE to a folder with room to write in."
-        ) from None
-    except sqlite3.DatabaseError:  # damaged, and all that it held can be computed again
-        file.unlink()
-        return extract(*job)
+    found = feature_cache.look_up(key, digests)
+    if missing := {d: item for d, item in zip(digests, items, strict=True) if d not in found}:
+        network = backbones.build(options, 0, own)
+        for vectors in extract(missing, items, network, side, runtime, progress):
+            feature_cache.store(key, vectors)
+            found |= vectors
+    joined = bytearray().join(found[digest] for digest in digests)
+    return torch.frombuffer(joined, dtype=torch.float32).view(len(digests), -1)

@@ -7,7 +7,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from dalab.errors import DalabError, DalabWarning
 from dalab.networks import ScaleGradient
@@ -71,16 +70,6 @@ def repays_compiling(device: torch.device, steps: int) -> bool:
     headers = Path(sysconfig.get_path("include"), "Python.h")
     has_tools = all([find_spec("triton"), shutil.which("gcc"), headers.exists()])
     return has_tools and torch.cuda.get_device_capability(device)[0] >= 7
-
-
-def recompute_first_stage(network: nn.Module) -> None:
-    """Trade a little time for memory in a ResNet, whose first stage holds the most activations.
-
-    Its blocks run again in the backward pass, so their BatchNorm averages move twice a step.
-    """
-    if type(network).__name__ == "ResNet":  # timm's or torchvision's
-        for block in network.get_submodule("layer1").children():
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
 @contextmanager

@@ -28,5 +28,5 @@ class Scaling(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.by_direction:
-            return normalize(normalize(x) - self.centre) * x.shape[1] ** 0.5
+            return normalize(normalize(x).sub_(self.centre)).mul_(x.shape[1] ** 0.5)
         return (x - self.centre) / self.spread

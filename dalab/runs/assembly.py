@@ -5,23 +5,21 @@ Of the target's labels, only those that a person checked come this far.
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from dalab import losses, training
-from dalab.auto import space
+from dalab.auto import threshold
 from dalab.auto.adapter import Adapter
-from dalab.auto.method import Auto, CosineClassifier, evidence
 from dalab.config import Settings
 from dalab.data.batches import draw_rows, reader
 from dalab.engine.features import Inputs
-from dalab.engine.runtime import Runtime, in_chunks, recompute_first_stage
+from dalab.engine.runtime import Runtime, in_chunks
 from dalab.engine.scaling import Scaling
 from dalab.methods import UAN, Method, set_up, terms_of
 from dalab.networks import DomainSimilarity, Model
-from dalab.recipes import AUTO_HEAD
 from dalab.runs.predictor import Predictor, Readout, build_model, build_scaling, embed
 
 CHECKED_WEIGHT = 0.5  # of a class's checked examples together, beside its source examples
@@ -45,6 +43,10 @@ class Examples:
     @property
     def target(self) -> Tensor:
         return len(self.labels) + torch.arange(len(self.checked))
+
+    def sides(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The source's rows of `x`, held-out ones included, and the target's."""
+        return x[: len(self.labels)], x[len(self.labels) :]
 
     def labelled(self) -> tuple[Tensor, Tensor]:
         """The rows that the cross-entropy sees, and their labels.
@@ -75,42 +77,22 @@ class Assembly:
         runtime: Runtime,
     ) -> None:
         self.data, self.options, self.runtime = data, options, runtime
-        self.adapter: Adapter | None = None
         runtime.seed(options.seed)
-        x, K = data.inputs, data.n_classes
+        x = data.inputs
         self.width = x.shape[1] if isinstance(x, Tensor) else 0
         self.scaling = build_scaling(options, self.width)
         if isinstance(self.scaling, Scaling):
             self.scaling.fit(x[data.source])
         self.inputs = self.scaling(x)
 
-        if options.method == "auto" and options.regime == "frozen":
-            model, method = self._start_auto()
-        else:
-            model = build_model(options, self.width, K, own)
-        if options.regime == "pretrained" and runtime.device.type == "cpu":
-            recompute_first_stage(model.backbone.get_submodule("network"))
-        set_up(method, self.options, K)
+        model, method = self.build(method, own)
+        set_up(method, self.options, data.n_classes)
         objective = training.Objective(model, method, self.runtime.gather)
         self.runtime.place(objective)
         self.state = training.start(objective)
 
-    def _start_auto(self) -> tuple[Model, Method]:
-        """Move the features, and put the classifier at the class means."""
-        data, x, adapter = self.data, self.inputs, Adapter()
-        source, target = x[data.source], x[data.target]
-        adapter.fit(source, data.labels[data.source], target, data.checked, self.options.bottleneck)
-        self.adapter = adapter
-        whole_source = x[torch.arange(len(data.labels))]
-        self.inputs = torch.cat([adapter.whiten(whole_source), adapter(target)[0]])
-        # The backbone has done its work, and what is left is too small to gain from half precision.
-        self.runtime = Runtime(self.options.device, "float32")
-        lr = self.options.lr * evidence(len(target), data.n_classes)
-        mu = self.options.mu if adapter.adapts else 0.0
-        self.options = self.options.model_copy(update={"precision": "float32", "lr": lr, "mu": mu})
-        trust = 1.0 if (data.checked >= 0).any() else space.PRIOR  # labels firm up the counts
-        G = CosineClassifier(adapter.prototypes, adapter.counts, trust)
-        return Model(nn.Identity(), nn.Identity(), G), Auto(G, adapter.anchors[0], adapter.counts)
+    def build(self, method: Method, own: nn.Module | None) -> tuple[Model, Method]:
+        return build_model(self.options, self.width, self.data.n_classes, own), method
 
     def train(self, between_steps: Callable[[], None] = lambda: None) -> None:
         options, runtime, x = self.options, self.runtime, self.inputs
@@ -136,38 +118,36 @@ class Assembly:
         forward = runtime.accelerate(self.state.objective, compile=options.compile is True)
         training.train(self.state, forward, draw, between_steps)
 
-    def _adapt_learned(self, embedded: Tensor) -> "Assembly":
-        """`auto` on features that were learned from the source: now they are frozen."""
-        processes = self.runtime.world_size
-        batch_size = AUTO_HEAD["batch_size"] // processes * processes
-        frozen = {"regime": "frozen", "augment": "none", "compile": False, "batch_size": batch_size}
-        options = self.options.model_copy(update=AUTO_HEAD | frozen)
-        head = Assembly(replace(self.data, inputs=embedded), Method(), options, None, self.runtime)
-        head.train()
-        return head
+    def model(self) -> Model:
+        """A copy of the model as it stands, for inference."""
+        return copy.deepcopy(self.state.objective.model).eval().cpu()
 
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
-        """A copy of the model, its backbone's outputs, and what it says of each side."""
-        data, adapter = self.data, self.adapter
-        model = copy.deepcopy(self.state.objective.model).eval().cpu()
-        embedded = embed(model.backbone, self.scaling(data.inputs), self.runtime)
-        if self.options.method == "auto" and adapter is None:
-            head = self._adapt_learned(embedded)
-            model = Model(model.backbone, nn.Identity(), head.state.objective.model.G)
-            adapter = head.adapter
-        predictor = Predictor(self.options, self.scaling, model, adapter, data.n_classes)
-        x_s, x_t = embedded.split([len(data.labels), len(data.checked)])
-        source, target = predictor.classify(x_s, "source"), predictor.classify(x_t, "target")
+        """A predictor, its backbone's outputs, and what it says of each side."""
+        predictor = Predictor(self.options, self.scaling, self.model(), None, self.data.n_classes)
+        embedded = embed(predictor.model.backbone, self.inputs, self.runtime)
+        source, target = map(predictor.head, self.data.sides(embedded))
         return predictor, embedded, source, target
 
     def target_logits(self) -> Tensor:
-        """What the model now says of the target. Only `auto` has to read the source for that."""
-        if self.options.method == "auto":
-            return self.classify()[3]["logits"]
-        model, x = copy.deepcopy(self.state.objective.model).eval().cpu(), self.inputs
+        """For a curve, which need not wait for the source to be read as well."""
+        model, x = self.model(), self.inputs
         x_t = x[self.data.target] if isinstance(x, Tensor) else x.take(self.data.target)
         head = nn.Sequential(model.bottleneck, model.G)
         return in_chunks(head, embed(model.backbone, x_t, self.runtime))
+
+    def unknowns(self, target: Readout) -> float | None:
+        """How plainly the target holds unknown classes, from 0 to 1. None if there is no test.
+
+        w_t falls into two groups wherever the domain gap is wide, so frozen features are asked
+        instead. Features that were trained on the target are no witness.
+        """
+        if self.options.regime != "frozen":
+            return None
+        data, adapter, x = self.data, Adapter(), self.data.inputs
+        unchecked = torch.full_like(data.checked, threshold.NOT_CHECKED)
+        adapter.fit(x[data.source], data.labels[data.source], x[data.target], unchecked, 256)
+        return threshold.evidence_of_unknowns(*adapter(x[data.target]))
 
     def domain_similarity(self, source: Readout, target: Readout) -> DomainSimilarity:
         """UAN's own D′. Any other method gets one fitted now, so that every run has d′ and w_t."""

@@ -1,5 +1,6 @@
 """From a trained model to a run: the cut for "unknown", each example's outputs, the diagnostics."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 
 from dalab.auto import diagnostics, threshold
-from dalab.auto.adapter import Adapter
 from dalab.config import Settings
 from dalab.data.tasks import Task
+from dalab.methods import UAN
 from dalab.recipes import method_terms
-from dalab.runs.assembly import Assembly, Examples
+from dalab.runs.assembly import Assembly
 from dalab.runs.plan import Plan
+from dalab.runs.predictor import Readout
 from dalab.runs.run import FORMAT, Run, tabulate
 
 
@@ -25,38 +27,22 @@ def distinct_target(task: Task) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(task.digests[len(task.source) :], return_index=True, return_inverse=True)[1:]
 
 
-def _unknowns_are_clear(scores: Tensor, data: Examples, options: Settings) -> bool:
-    """Whether, with no labels, the target plainly holds something that the source does not."""
-    if options.regime == "table":  # in so few dimensions, one class alone falls into two groups
-        return False
-    if options.method != "auto":
-        # w_t falls into two groups wherever the domain gap is wide, so ask the features instead.
-        adapter, x = Adapter(), data.inputs
-        unchecked = torch.full_like(data.checked, threshold.NOT_CHECKED)
-        adapter.fit(x[data.source], data.labels[data.source], x[data.target], unchecked, 256)
-        scores = adapter(x[data.target])[1]
-    return threshold.two_groups(scores)[1] > threshold.CLEAR
-
-
-def _cut(scores: Tensor, data: Examples, options: Settings) -> tuple[float, float | None]:
+def _cut(target: Readout, assembly: Assembly, options: Settings) -> tuple[float, float | None]:
     """The threshold as a number, and the share of unknown examples if it can be told."""
+    scores, checked = target["familiarity"], assembly.data.checked
     if options.unknown_share is not None:
         return threshold.at_share(scores, options.unknown_share), options.unknown_share
     if options.threshold != "auto":
         return threshold.NOTHING if options.threshold == "none" else options.threshold, None
-    if options.method == "auto" or options.regime in ("frozen", "table"):
-        return threshold.choose_cut(
-            scores, data.checked, _unknowns_are_clear(scores, data, options)
-        )
-    # Features that were trained on the target are no witness. UAN then cuts, as in its paper.
-    cut, share = threshold.choose_cut(scores, data.checked, is_clear=True)
-    return cut, share if (data.checked == threshold.UNKNOWN).any() else None
+    # In as few dimensions as a table has, one class alone can look like two.
+    evidence = 0.0 if options.regime == "table" else assembly.unknowns(target)
+    return threshold.choose_cut(scores, checked, evidence)
 
 
-def _warnings(options: Settings, lopsided: bool, found: dict[str, Any]) -> list[str]:
+def _warnings(options: Settings, lopsided: Callable[[], bool], found: dict[str, Any]) -> list[str]:
     """What a paper's method assumes, where this target seems to differ."""
     terms, notes = set(method_terms(options.method)), []
-    if lopsided and (even := sorted(terms & {"mcc", "dann", "uan"})):
+    if (even := sorted(terms & {"mcc", "dann", "uan"})) and lopsided():
         notes.append(
             f"A few classes seem to make up most of this target, and {' and '.join(even)} pushes "
             "towards the source's mix, so it may do harm. Compare with source_only and auto."
@@ -76,9 +62,9 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
     predictor.options = options
     predictor.D_prime.load_state_dict(assembly.domain_similarity(source, target).state_dict())
     plan.runtime.seed(options.seed)  # so that every method meets the same evidence
-    cut, unknown_share = _cut(predictor.judge(target, "target")["familiarity"], data, options)
-    predictor.cut.fill_(cut)
     source, target = predictor.judge(source, "source"), predictor.judge(target, "target")
+    cut, unknown_share = _cut(target, assembly, options)
+    target["rejected"] = UAN.is_unknown(target["familiarity"], predictor.cut.fill_(cut))
 
     back = torch.from_numpy(distinct_target(task)[1])
     readout = {name: torch.cat([source[name], target[name][back]]) for name in source}
@@ -89,7 +75,7 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
 
     # Frozen features are the same for every run, which makes them the better yardstick.
     x = data.inputs if isinstance(data.inputs, Tensor) else embedded
-    x_s, x_t = x.split([len(data.labels), len(data.checked)])
+    x_s, x_t = data.sides(x)
     right = (source["logits"].argmax(dim=1) == data.labels)[data.held_out].float()
     given = set(table["prediction"][len(task.source) :])
     found: dict[str, Any] = {
@@ -100,7 +86,9 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
         "source_accuracy": float(right.mean()) if len(right) else None,
         "adapted": bool(predictor.adapter.adapts) if predictor.adapter else plan.method.sees_target,
     } | diagnostics.of_predictions(x_t, target["logits"], target["rejected"])
-    found["warnings"] += _warnings(options, diagnostics.is_lopsided(x_s, data.labels, x_t), found)
+    found["warnings"] += _warnings(
+        options, lambda: diagnostics.is_lopsided(x_s, data.labels, x_t), found
+    )
 
     curves = {name: values[: state.step].cpu() for name, values in sorted(state.history.items())}
     history = pd.DataFrame({"step": np.arange(1, state.step + 1)} | curves)

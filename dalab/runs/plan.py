@@ -1,6 +1,7 @@
 """From what a user asked for to a run with every choice made."""
 
 import copy
+import math
 import os
 import platform
 from dataclasses import dataclass
@@ -33,6 +34,17 @@ class Plan:
     options: Settings
     own: nn.Module | None  # the user's own backbone
     runtime: Runtime
+
+    @property
+    def is_small(self) -> bool:
+        """Whether no one operation lasts much over a millisecond, once the inputs are read."""
+        options, own = self.options, self.own
+        if options.finetune and options.backbone not in ("mlp", "cnn"):
+            weights = math.inf if own is None else sum(p.numel() for p in own.parameters())
+            if weights > 1e6 or (options.image_size or 0) > backbones.TINY_IMAGE:
+                return False
+        logits = len(self.task.examples) * len(self.task.classes)
+        return logits <= 1e6 and options.batch_size * options.bottleneck <= 2**17
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from dalab.auto.adapter import Adapter
 from dalab.auto.method import CosineClassifier
 from dalab.config import Settings
 from dalab.engine import backbones
+from dalab.engine.cpu import QuickDropout
 from dalab.engine.features import Inputs, inference_batch
 from dalab.engine.runtime import Runtime, in_chunks
 from dalab.engine.scaling import Scaling
@@ -25,7 +26,9 @@ def build_model(
 ) -> Model:
     """The papers' F and G, for images (width 0) or for feature vectors."""
     backbone, outputs = backbones.trained_part(options, width, own, pretrained)
-    return Model(backbone, bottleneck(outputs, options), nn.Linear(options.bottleneck, n_classes))
+    layers = bottleneck(outputs, options)
+    layers[0] = QuickDropout(options.dropout)
+    return Model(backbone, layers, nn.Linear(options.bottleneck, n_classes))
 
 
 def build_scaling(options: Settings, width: int) -> nn.Module:
@@ -78,15 +81,10 @@ class Predictor(nn.Module):
     def embed(self, inputs: Inputs, runtime: Runtime) -> Tensor:
         return embed(self.model.backbone, self.scaling(inputs), runtime)
 
-    def classify(self, embedded: Tensor, side: str) -> Readout:
-        """The features and the logits; and from `auto`, the target's familiarity."""
-        found = {}
-        if self.adapter and side == "target":
-            embedded, found["familiarity"] = self.adapter(embedded)
-        elif self.adapter:
-            embedded = self.adapter.whiten(embedded)
-        features = in_chunks(self.model.bottleneck, embedded)
-        return found | {"features": features, "logits": in_chunks(self.model.G, features)}
+    def head(self, x: Tensor) -> Readout:
+        """The features and the logits, from the backbone's outputs or the adapter's."""
+        features = in_chunks(self.model.bottleneck, x)
+        return {"features": features, "logits": in_chunks(self.model.G, features)}
 
     def judge(self, found: Readout, side: str) -> Readout:
         """Everything else that the networks say of each example."""
@@ -115,4 +113,7 @@ class Predictor(nn.Module):
 
     def read(self, inputs: Inputs, runtime: Runtime) -> Readout:
         """From new target examples to all that can be said of them."""
-        return self.judge(self.classify(self.embed(inputs, runtime), "target"), "target")
+        x, found = self.embed(inputs, runtime), {}
+        if self.adapter:
+            x, found["familiarity"] = self.adapter(x)
+        return self.judge(found | self.head(x), "target")

@@ -27,7 +27,7 @@ from dalab.engine import backbones, identity
 from dalab.engine.checkpoints import save_tensors
 from dalab.engine.features import load_inputs
 from dalab.engine.runtime import Runtime
-from dalab.errors import DalabError, DalabWarning, DamagedRun
+from dalab.errors import DalabError, DalabWarning
 from dalab.runs import folders, format_1
 from dalab.runs.predictor import Predictor, Readout
 
@@ -235,7 +235,7 @@ def load_run(folder: str | os.PathLike[str], backbone: nn.Module | None = None) 
     except DalabError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise DamagedRun(f"{path} is not a complete run folder: {error}") from None
+        raise DalabError(f"{path} is not a complete run folder: {error}") from None
 
 
 def _read(path: Path, own: nn.Module | None) -> Run:

@@ -4,8 +4,11 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import lru_cache
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -64,16 +67,14 @@ def run_job(job: Job, out: Path | None) -> Row:
     return row | varied | {"status": "done", "error": ""}
 
 
-def _run_share(
-    jobs: Sequence[Job], out: Path, worker: int | None = None, workers: int = 1, gpus: str = ""
-) -> list[Row]:
-    """Some of the jobs, in their own process, with a share of this machine's GPUs and cores."""
-    if worker is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpus  # the local executor hides them from its jobs
-        torch.set_num_threads(max(1, torch.get_num_threads() // workers))
-        if torch.cuda.is_available():
-            os.environ["LOCAL_RANK"] = str(worker % torch.cuda.device_count())
+def _run_share(jobs: Sequence[Job], out: Path) -> list[Row]:
     return [run_job(job, out) for job in jobs]
+
+
+def _become_worker(number: int, workers: int) -> None:
+    """Take a share of this machine's cores, and one of its GPUs."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+    os.environ["LOCAL_RANK"] = str(number % max(1, torch.cuda.device_count()))
 
 
 def extract_features(jobs: Sequence[Job]) -> None:
@@ -91,36 +92,35 @@ def extract_features(jobs: Sequence[Job]) -> None:
             continue  # the job will meet the same error, and report it in its row
 
 
-def _submit(
-    jobs: list[Job], out: Path, workers: int, slurm: dict[str, Any] | None
-) -> Iterator[Row]:
+def _after_death(share: list[Job], out: Path, cause: str) -> list[Row]:
+    """Whatever the process had finished still counts."""
+    return [run_job(job, out) if _finished(job, out) else _failed(job, cause) for job in share]
+
+
+def _in_workers(jobs: list[Job], out: Path, workers: int) -> Iterator[Row]:
+    extract_features(jobs)
+    shares, futures = [jobs[n::workers] for n in range(min(workers, len(jobs)))], []
+    with ExitStack() as stack:
+        for number, share in enumerate(shares):  # a pool each, since one death ends a whole pool
+            pool = ProcessPoolExecutor(1, get_context("spawn"), _become_worker, (number, workers))
+            futures.append(stack.enter_context(pool).submit(_run_share, share, out))
+        for share, future in zip(shares, futures, strict=True):
+            cause = "Its process died, perhaps for lack of memory. Try fewer workers."
+            yield from _after_death(share, out, cause) if future.exception() else future.result()
+
+
+def _on_slurm(jobs: list[Job], out: Path, settings: dict[str, Any]) -> Iterator[Row]:
     import submitit
 
-    executor = submitit.AutoExecutor(out / "logs", cluster="local" if slurm is None else "slurm")
-    if slurm is None:
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(
-            map(str, range(torch.cuda.device_count()))
-        )
-        executor.update_parameters(timeout_min=10**6)
-        extract_features(jobs)
-        shares = [jobs[worker::workers] for worker in range(min(workers, len(jobs)))]
-        handles = [
-            executor.submit(_run_share, share, out, n, workers, gpus)
-            for n, share in enumerate(shares)
-        ]
-    else:
-        executor.update_parameters(**{"timeout_min": 240} | slurm)
-        executor.submit(extract_features, jobs).wait()  # on a compute node, like the jobs
-        shares = [jobs[n::MAX_ARRAY] for n in range(min(MAX_ARRAY, len(jobs)))]
-        handles = executor.map_array(_run_share, shares, [out] * len(shares))
+    executor = submitit.AutoExecutor(out / "logs", cluster="slurm")
+    executor.update_parameters(**{"timeout_min": 240} | settings)
+    executor.submit(extract_features, jobs).wait()  # on a compute node, like the jobs
+    shares = [jobs[n::MAX_ARRAY] for n in range(min(MAX_ARRAY, len(jobs)))]
+    handles = executor.map_array(_run_share, shares, [out] * len(shares))
     try:
         for share, handle in zip(shares, handles, strict=True):
-            if handle.exception() is None:
-                yield from handle.result()
-                continue
-            for job in share:  # the process died; whatever it had finished still counts
-                lost = _failed(job, f"Its process died: see {handle.paths.stderr}")
-                yield run_job(job, out) if _finished(job, out) else lost
+            cause = f"Its process died: see {handle.paths.stderr}"
+            yield from _after_death(share, out, cause) if handle.exception() else handle.result()
     finally:
         for handle in handles:
             if not handle.done():
@@ -144,8 +144,12 @@ def sweep(
     unfinished = [job for job in jobs if not _finished(job, out)]
     if kept := len(jobs) - len(unfinished):
         print(f"{kept} of the {len(jobs)} runs are finished already, and kept.", file=sys.stderr)
-    away = unfinished if workers > 1 or slurm is not None else []
-    rows = {row["folder"]: row for row in (_submit(away, out, workers, slurm) if away else [])}
+    done_elsewhere: Iterable[Row] = []
+    if unfinished and slurm is not None:
+        done_elsewhere = _on_slurm(unfinished, out, slurm)
+    elif unfinished and workers > 1:
+        done_elsewhere = _in_workers(unfinished, out, workers)
+    rows = {row["folder"]: row for row in done_elsewhere}
     for number, job in enumerate(jobs, start=1):
         key = _described(job)["folder"]
         row = rows[key] = rows.get(key) or run_job(job, out)

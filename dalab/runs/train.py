@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,14 @@ from dalab.auto.threshold import NOT_CHECKED, UNKNOWN
 from dalab.data.batches import held_out
 from dalab.data.tasks import Task
 from dalab.engine.checkpoints import Checkpoints, check_finite
+from dalab.engine.cpu import one_thread
 from dalab.engine.features import load_inputs
 from dalab.engine.progress import progress_bar
 from dalab.errors import DalabWarning
 from dalab.methods import Method
 from dalab.runs import folders
 from dalab.runs.assembly import Assembly, Examples
+from dalab.runs.auto_assembly import AutoAssembly, LearnThenAuto
 from dalab.runs.finish import distinct_target, finish
 from dalab.runs.plan import Plan, plan
 from dalab.runs.run import Run, load_run
@@ -31,7 +33,7 @@ Observer = Callable[[Run], None]
 CHECK_EVERY = 50  # steps between looks at the loss
 
 
-def assemble(plan: Plan, progress: bool = False) -> Assembly:
+def read(plan: Plan, progress: bool = False) -> Examples:
     """Read the inputs, and leave the target's own labels behind."""
     task, options, n = plan.task, plan.options, len(plan.task.source)
     target_rows = distinct_target(task)[0]
@@ -44,8 +46,14 @@ def assemble(plan: Plan, progress: bool = False) -> Assembly:
     )
     labels = torch.from_numpy(task.labels[:n])
     kept_back = held_out(labels, options.validation, options.seed)
-    data = Examples(inputs, labels, kept_back, checked, len(task.classes))
-    return Assembly(data, plan.method, options, plan.own, plan.runtime)
+    return Examples(inputs, labels, kept_back, checked, len(task.classes))
+
+
+def assemble(plan: Plan, data: Examples) -> Assembly:
+    options, kind = plan.options, Assembly
+    if options.method == "auto":
+        kind = AutoAssembly if options.regime == "frozen" else LearnThenAuto
+    return kind(data, plan.method, options, plan.own, plan.runtime)
 
 
 def _target_accuracy(task: Task, assembly: Assembly) -> torch.Tensor:
@@ -56,9 +64,10 @@ def _target_accuracy(task: Task, assembly: Assembly) -> torch.Tensor:
     return torch.tensor((said == labels)[scored]).float().mean()
 
 
-def _carry_out(plan: Plan, folder: Path | None, observer: Observer | None, progress: bool) -> Run:
-    options, progress = plan.options, progress and plan.runtime.rank == 0
-    assembly = assemble(plan, progress)
+def _carry_out(
+    plan: Plan, data: Examples, folder: Path | None, observer: Observer | None, progress: bool
+) -> Run:
+    options, assembly = plan.options, assemble(plan, data)
     state = assembly.state
     checkpoints = Checkpoints(folder / folders.CHECKPOINT, state, plan.runtime) if folder else None
     if checkpoints:
@@ -114,8 +123,10 @@ def train(
                 f"{folder} holds this run already, so it was opened and not trained again."
             )
         else:
-            began = time.perf_counter()
-            run = _carry_out(planned, folder, observer, progress)
+            began, progress = time.perf_counter(), progress and runtime.rank == 0
+            data = read(planned, progress)
+            with one_thread() if planned.is_small else nullcontext():
+                run = _carry_out(planned, data, folder, observer, progress)
             run.config["seconds"] = round(time.perf_counter() - began, 2)
             if folder and runtime.rank == 0:
                 run.write(folder)
