@@ -67,7 +67,7 @@ def test_the_loss_by_hand():
 
 
 def test_otsus_cut_by_hand():
-    # Between the groups, the variance is 0.16 × 0.55² at the first gap and 0.24 × (1/3)² at the next.
+    # The variance between groups is 0.16 × 0.55² at the first gap, and 0.24 / 3² at the next.
     scores = torch.tensor([0.2] * 20 + [0.7] * 40 + [0.8] * 40)
     assert threshold.otsu(scores) == approx(0.45)
 
@@ -76,8 +76,11 @@ def test_unfamiliar_examples_are_evidence_only_if_they_are_like_each_other():
     familiarity, axes = torch.tensor([0.8] * 360 + [0.06] * 40), torch.eye(42)
     usual = axes[0].expand(360, -1)
     a_class, oddities = torch.cat([usual, axes[1].expand(40, -1)]), torch.cat([usual, axes[2:]])
-    assert threshold.depth(a_class, familiarity) == approx(1 - 0.06 / 0.8 - 5 / 20)
-    assert threshold.depth(oddities, familiarity) == approx(1 - 0.6 / 0.8 - 5 / 20, abs=1e-6)
+    # Likeness is 1, or at its floor of 0.1 for the oddities. √(0.1 × 0.9) + 1/2 is 0.8.
+    assert threshold.separation(a_class, familiarity) == approx(0.8 * (1 - 0.06 / 0.8) - 4 / 20)
+    assert threshold.separation(oddities, familiarity) == approx(
+        0.8 * (1 - 0.6 / 0.8) - 4 / 20, abs=1e-6
+    )
     assert [threshold.evidence_of_unknowns(x, familiarity) for x in (a_class, oddities)] == [1, 0]
 
 

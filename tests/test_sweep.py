@@ -47,6 +47,18 @@ def test_a_failed_run_is_reported_and_the_rest_finish(tmp_path, flags):
     assert table.loc["done", "accuracy"].notna().all() and set(table.loc["done", "lr"]) == {0.01}
 
 
+@pytest.mark.slow
+def test_a_worker_that_dies_costs_only_its_own_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "import os, dalab\nclass Dies(dalab.Method):\n    def loss(self, batch): os._exit(9)\n"
+    (tmp_path / "fatal.py").write_text(code)
+    grid = GRID.replace("[0, 1]", "0").replace("source_only", "'fatal:Dies'")
+    with pytest.raises(SystemExit, match="1 of 2 runs failed"):
+        sweep(tmp_path, grid, "--workers", "2")
+    table = pd.read_csv(tmp_path / "out/results.csv")
+    assert table["status"].tolist() == ["failed", "done"] and "died" in table["error"][0]
+
+
 def test_a_folder_that_is_no_sweep_is_left_alone(tmp_path):
     (tmp_path / "out/runs").mkdir(parents=True)
     (tmp_path / "out/results.csv").write_text("mine")
@@ -65,16 +77,12 @@ def test_the_slurm_path_through_submitits_local_executor(tmp_path, monkeypatch):
         "AutoExecutor",
         lambda folder, cluster: asked.append(cluster) or auto(folder, "local"),
     )
-    table = sweep(
-        tmp_path,
-        GRID.replace("[0, 1]", "3").replace("source_only, ", "") + "slurm: {timeout_min: 5}",
-        "--slurm",
-    )
-    assert (
-        asked == ["slurm"]
-        and table["status"].tolist() == ["done"]
-        and table["seed"].tolist() == [3]
-    )
+    monkeypatch.setattr("dalab.runs.sweep.MAX_ARRAY", 1)  # so the two runs must share a job
+    grid = GRID.replace("[0, 1]", "[3, 4]").replace("source_only, ", "")
+    table = sweep(tmp_path, grid + "slurm: {timeout_min: 5}", "--slurm")
+    assert asked == ["slurm"] and table["status"].tolist() == ["done", "done"]
+    assert table["seed"].tolist() == [3, 4]
+    assert len(list(tmp_path.glob("out/logs/*_result.pkl"))) == 2  # that job, and the extraction
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,9 @@ class Auto(Method):
         x, Z = batch.target_features, batch.target_logits
         Y = losses.temperature_softmax(Z, self.options.temperature)
         w_t = (x @ self.anchors.T).amax(dim=1).clamp(min=1e-3)
-        C = losses.class_confusion(Y, w_t * losses.entropy_weights(losses.entropy(Y)))
-        confusion = 1 - losses.category_normalisation(C).diagonal()
+        W = w_t * losses.entropy_weights(losses.entropy(Y))
+        # 1 − C̃_jj, with no K x K matrix: Y's rows sum to 1, so row j of C sums to Σ_i W_ii Y_ij.
+        confusion = 1 - W @ Y.square() / (W @ Y).clamp_min(losses.TINY)
         first_guess = torch.softmax(space.SHARPNESS * (x @ self.start.T + self.bias), dim=1)
         return {
             "mcc": self.options.mu * self.w_s @ confusion,

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -10,7 +11,7 @@ from dalab.auto.geometry import nearest, thinned
 
 UNKNOWN, NOT_CHECKED = -1, -2  # beside the class numbers, among checked labels
 NOTHING = -math.inf
-DOUBTFUL, CLEAR = 0.5, 0.55  # the depths at which the evidence of unknowns begins, and is full
+DOUBTFUL, CLEAR = 0.42, 0.47  # the separations at which evidence of unknowns begins, and is full
 
 
 def otsu(scores: Tensor) -> float:
@@ -24,21 +25,27 @@ def otsu(scores: Tensor) -> float:
     return float(ordered[best] + ordered[best + 1]) / 2
 
 
-def depth(features: Tensor, familiarity: Tensor) -> float:
-    """How far the target's strangest twentieth lies below its usual examples, less chance.
+def separation(features: Tensor, familiarity: Tensor) -> float:
+    """How far a part of the target stands below the rest, less what chance would give.
 
     An odd example of a known class is unlike everything. One of an unknown class is unlike the
     classes but like its neighbours, so familiarity is measured against that likeness.
     """
     z, familiarity = thinned(features, 1000), thinned(familiarity, 1000)
-    likeness = nearest(z, z, 1 + max(3, len(z) // 50))[0][:, 1:].mean(dim=1).nan_to_num()
-    strange, usual = (familiarity / likeness.clamp(min=0.1)).quantile(torch.tensor([0.05, 0.9]))
-    return float(1 - strange / usual.clamp(min=1e-6) - 5 / len(z) ** 0.5)
+    likeness = nearest(z, z, 1 + max(3, len(z) // 50))[0][:, 1:].mean(dim=1)
+    v = familiarity / likeness.clamp(min=0.1)
+    low = v < otsu(v)
+    if not low.any():
+        return 0.0
+    share = low.float().mean()
+    many = (share * (1 - share)).sqrt() * (1 - v[low].mean() / v[~low].mean())
+    few_but_far = 1 - v.quantile(0.05) / v.quantile(0.9)
+    return float(many + few_but_far / 2 - 4 / len(v) ** 0.5)
 
 
 def evidence_of_unknowns(features: Tensor, familiarity: Tensor) -> float:
     """From 0 for none to 1 for clear. It rises gradually, so that a near miss costs little."""
-    return min(max((depth(features, familiarity) - DOUBTFUL) / (CLEAR - DOUBTFUL), 0), 1)
+    return float(np.interp(separation(features, familiarity), [DOUBTFUL, CLEAR], [0, 1]))
 
 
 def at_share(scores: Tensor, share: float) -> float:

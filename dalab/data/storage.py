@@ -26,7 +26,7 @@ def data_folder() -> Path:
 
 
 def cache_paths(name: str) -> list[Path]:
-    """Where cached files are looked for: `$DALAB_CACHE`, after the user's own if that is read-only."""
+    """Where to look, in order. A read-only `$DALAB_CACHE` is shared, and comes second."""
     own = user_cache_path("dalab")
     given = Path(os.environ.get("DALAB_CACHE") or own).expanduser()
     is_shared = given.is_dir() and not os.access(given, os.W_OK)
