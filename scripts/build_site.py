@@ -42,6 +42,8 @@ def cells_for_the_site(cell: NotebookNode) -> list[NotebookNode]:
         if "image/png" in output.get("data", {}):
             as_html_picture(output)
     tags = cell.metadata.get("tags", [])
+    if "photographs" in tags:
+        return [cell, nbformat.v4.new_markdown_cell("*Run the lesson to see these photographs.*")]
     if "exercise" in tags:
         unsolved = nbformat.v4.new_code_cell(SOLUTION.sub(STUB, cell.source))
         return [unsolved, folded(cell, "the solution")]

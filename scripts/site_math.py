@@ -15,11 +15,15 @@ def as_mathml(tex: str, display: str) -> str:
     tex = re.sub(r"\\arg(?![a-z])", r"\\operatorname{arg}", tex)
     tex = re.sub(r"\\tag\{(.*?)\}", r"\\qquad\\text{(\1)}", tex)
     mathml = convert(tex, display=display).replace("<mi>&#x02032;", '<mi class="prime">&#x02032;')
-    # Space as TeX does: a little around a name such as log, and none inside the bars of |x|.
+    mathml = mathml.replace("<mover>", '<mover accent="true">')  # or a bar shrinks to a dot
+    mathml = mathml.replace("<mo>&#x0005E;", '<mo stretchy="false">&#x002C6;')  # a hat, not a caret
+    # Space as TeX does: a little around a name such as log, and none around a bar or a sign.
     mathml = re.sub(
         r"<m[io]>([a-z]{2,})</m[io]>", r'<mo lspace=".17em" rspace=".17em">\1</mo>', mathml
     )
-    return re.sub(r"<mo([^>]*>&#x0007C;)", r'<mo lspace="0" rspace="0"\1', mathml)
+    mathml = mathml.replace("<mo>&#x02016;", '<mo stretchy="false">&#x02016;')
+    mathml = re.sub(r"(&#x000(?:28|3D);</mo><mo)(>&#x02212;)", r'\1 form="prefix"\2', mathml)
+    return re.sub(r"<mo([^>]*>&#x0(007C|2016|002F);)", r'<mo lspace="0" rspace="0"\1', mathml)
 
 
 def write_equation(writer: HTML5Translator, node: nodes.Element) -> None:

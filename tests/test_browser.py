@@ -98,7 +98,8 @@ def site(sample_lesson, tmp_path_factory):
     """The address of a site that holds the sample lesson."""
     folder = tmp_path_factory.mktemp("site")
     shutil.copytree(sample_lesson.parent, folder / "source/notebooks")
-    assert build_site.build(folder / "source", "# Front page\n", folder / "site") == 0
+    front_page = "# Front page\n\n$$\\sum_i \\frac{1}{n} \\lVert \\bar{x}_i \\rVert^2$$\n"
+    assert build_site.build(folder / "source", front_page, folder / "site") == 0
     handler = partial(SimpleHTTPRequestHandler, directory=folder / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -120,9 +121,21 @@ def test_the_site_draws_equations_with_no_network(page, site):
 
 
 @pytest.mark.slow
+def test_a_norm_has_equal_bars_and_a_mean_one_of_full_size(page, site):
+    page.goto(site)
+    page.evaluate("document.fonts.ready")
+    opening, closing = (bar.bounding_box() for bar in page.get_by_text("‖").all())
+    assert opening["height"] == pytest.approx(closing["height"], abs=1)
+    sizes = "parts => parts.map(part => getComputedStyle(part).fontSize)"
+    letter, bar = page.locator("mover > *").evaluate_all(sizes)
+    assert bar == letter
+
+
+@pytest.mark.slow
 def test_the_site_has_working_sliders_and_folded_solutions(page, site):
     page.goto(f"{site}/notebooks/99_sample.html")
     check_the_slider_and_the_animation(page)
+    expect(page.get_by_text("Run the lesson to see these photographs.")).to_have_count(1)
     assert "softmax" not in page.locator("article").inner_text()
     page.get_by_text("Show the solution").first.click()
     assert "(Z / T).softmax" in page.locator("article").inner_text()
