@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from functools import partial
 
 import nbformat
 import numpy as np
@@ -28,6 +29,9 @@ def crashes(x):
         (lambda x: x, "Double it."),
         (lambda: 0, "Check the arguments"),
         (crashes, r"crashes raised RuntimeError in line \d+: mat1"),
+        (partial(crashes), r"crashes raised RuntimeError in line \d+: mat1"),
+        (partial(torch.div, other=2), "That halves it."),
+        (torch.nn.Identity(), "Double it."),
     ],
 )
 def test_a_wrong_answer_is_explained_in_one_line(answer, message):

@@ -65,7 +65,8 @@ def _explanation(name: str, error: Exception) -> str:
 
 def self_check(answer: Any) -> Callable[[Callable[[Any], None]], None]:
     """Run the decorated function on an answer, at once. It judges with `expect` or `assert`."""
-    name = answer.__name__
+    written = getattr(answer, "func", answer)  # a functools.partial has no name of its own
+    name = getattr(written, "__name__", type(written).__name__)
 
     def run(check: Callable[[Any], None]) -> None:
         try:
