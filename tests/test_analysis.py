@@ -1,15 +1,21 @@
 """Diagnostics, tables and figures."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import blobs
+from matplotlib.colors import to_hex
 from pytest import approx
 
 import dalab
 from dalab import analysis, plot
 from dalab.auto import diagnostics
+from dalab.plot.style import BLUE, GREY, RED
 
 UNLABELLED = """training_curves class_correlation entropy_weights domain_similarity entropy
 transferability familiarity class_shares tsne"""
@@ -64,6 +70,52 @@ def test_matrices_have_true_classes_in_rows_that_add_to_one(run):
         np.testing.assert_allclose(draw(run).images[0].get_array().sum(axis=1), 1, atol=1e-5)
     names = [label.get_text() for label in plot.confusion_matrix(run).get_yticklabels()]
     assert names == ["0", "1", "2", "3", "(private)"]
+
+
+def test_a_cut_near_the_mean_does_not_cross_its_label(task):
+    run = dalab.train(task.without_target_labels(), steps=5)
+    scores = run.target["familiarity"]
+    for offset in (-0.02, 0.02):
+        run.predictor.cut.fill_(scores.mean() + offset * np.ptp(scores))
+        ax = plot.familiarity(run)
+        ax.figure.canvas.draw()
+        label = ax.texts[0].get_window_extent()
+        assert not label.x0 < ax.lines[0].get_window_extent().x0 < label.x1
+
+
+def test_answers_tints_each_outcome_in_proportion():
+    def answering(said, accuracy):
+        """A run on black images: three source cats, twenty target cats and two target owls."""
+        labels = ["cat"] * 23 + ["owl"] * 2
+        groups = ["source-shared"] * 3 + ["target-shared"] * 20 + ["target-private"] * 2
+        rows = pd.DataFrame({"label": labels, "group": groups, "prediction": ["cat"] * 3 + said})
+        rows["rejected"] = rows["prediction"] == "unknown"
+        return SimpleNamespace(
+            outputs=rows,
+            source=rows[:3],
+            target=rows[3:],
+            config={"target_classes": ["cat", "owl"]},
+            metrics={"accuracy": accuracy},
+            images=lambda chosen: np.zeros((len(chosen), 2, 2, 3)),
+        )
+
+    def tiles(ax):
+        """How many tiles of each colour are in each line."""
+        return Counter(
+            (int(tile.get_extent()[3]), to_hex(tile.get_array()[0, 0].tolist()).upper())
+            for tile in ax.images
+        )
+
+    before = answering(["cat"] * 12 + ["dog"] * 8 + ["cat"] * 2, 12 / 22)
+    after = answering(["cat"] * 18 + ["unknown"] * 3 + ["dog"], 19 / 22)
+    source, left, right = plot.answers({"before": before, "after": after}).figure.axes
+    black = "#000000"
+    assert [name.get_text() for name in source.get_yticklabels()] == ["cat", "owl"]
+    assert tiles(source) == {(0, black): 3}
+    assert [text.get_text() for text in source.texts] == ["not in this domain"]
+    assert tiles(left) == {(0, black): 6, (0, RED): 4, (1, RED): 2}  # ten tiles for twenty cats
+    assert tiles(right) == {(0, black): 9, (0, GREY): 1, (1, BLUE): 1, (1, RED): 1}
+    assert right.get_title() == "Target, after\n86% right"
 
 
 def test_many_classes_stay_readable():

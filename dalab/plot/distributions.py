@@ -67,6 +67,9 @@ def _with_threshold(run: Run, column: str, label: str, ax: Axes | None) -> Axes:
     ax = histogram(run.target, column, label, ax)
     if (threshold := threshold_on(run, column)) is not None:
         ax.axvline(threshold, color=INK, linestyle=":")
+        for mean in ax.texts:  # a label near the line moves aside
+            if abs(gap := mean.get_position()[0] - threshold) < 0.1 * np.ptp(ax.get_xlim()):
+                mean.set_horizontalalignment("left" if gap > 0 else "right")
         ax.text(threshold, 1, "← rejected ", ha="right", size=9, transform=ax.get_xaxis_transform())
     return ax
 
