@@ -1,7 +1,5 @@
 """Histograms of a score by group, MCC's weights, and how predictions spread over classes."""
 
-from typing import Any
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -33,13 +31,8 @@ def histogram(rows: pd.DataFrame, column: str, label: str = "", ax: Axes | None 
         ax.vlines(mean, floor, floor + TALLEST + 0.02, color=INK, linewidth=1.2)
         place = (mean - bins[0]) / (bins[-1] - bins[0])
         align = "left" if place < 0.12 else "right" if place > 0.88 else "center"
-        look: dict[str, Any] = {
-            "ha": align,
-            "va": "bottom",
-            "size": 8,
-            "bbox": {"color": "white", "pad": 0},
-        }
-        ax.text(mean, floor + TALLEST + 0.04, f"mean {mean:.2f}", **look)
+        top, backing = floor + TALLEST + 0.04, {"color": "white", "pad": 0}
+        ax.text(mean, top, f"mean {mean:.2f}", ha=align, va="bottom", size=8, bbox=backing)
     names = [group.replace("-", "-\n") for group in groups]
     ax.set_yticks(np.arange(len(groups)) + TALLEST / 2, names)
     ax.set(xlabel=label or column, ylim=(-0.05, len(groups) + 0.05))
