@@ -8,7 +8,7 @@ dependencies:
   - charset-normalizer>=3.4
   - filelock>=3.16
   - huggingface_hub>=0.30
-  - ipykernel>=6.29
+  - ipykernel>=6.17
   - jupyterlab>=4.2
   - matplotlib-base>=3.10
   - mlxtend>=0.23
