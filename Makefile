@@ -38,6 +38,7 @@ results: .venv/.installed-dev  # regenerate the recorded accuracy tables
 
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --avx2 finetune-mcc extraction cached-mcc busy-cores
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python scripts/fill_tables.py
 

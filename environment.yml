@@ -16,7 +16,6 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11
-  - pillow-heif>=1.0
   - platformdirs>=4
   - pooch>=1.8
   - pyarrow>=17

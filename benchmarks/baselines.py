@@ -28,7 +28,7 @@ def loader(domain: str, transform: Any, **options: Any) -> DataLoader:
     return DataLoader(images, num_workers=WORKERS, pin_memory=DEVICE == "cuda", **options)
 
 
-def finetuning_steps(method: str) -> Iterator[None]:
+def finetuning_steps(method: str, batch_size: int) -> Iterator[None]:
     """The reference recipe: float32, NCHW, a DataLoader with torchvision's transforms."""
     augment = transforms.Compose(
         [
@@ -42,7 +42,12 @@ def finetuning_steps(method: str) -> Iterator[None]:
 
     def forever(domain: str) -> Iterator[list[Tensor]]:
         batches = loader(
-            domain, augment, batch_size=36, shuffle=True, drop_last=True, persistent_workers=True
+            domain,
+            augment,
+            batch_size=batch_size,
+            shuffle=True,
+            drop_last=True,
+            persistent_workers=True,
         )
         return (
             [t.to(DEVICE, non_blocking=True) for t in batch] for _ in count() for batch in batches

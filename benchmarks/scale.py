@@ -55,6 +55,7 @@ def waits(size: tuple[int, int]) -> dict[str, float]:
         options = {"backbone": "resnet18.tv_in1k", "image_size": 32, "progress": False}
         run = wait("train, cold", lambda: dalab.train(task, **options))
         wait("train, warm", lambda: dalab.train(task, **options))
+        wait("train mcc, warm", lambda: dalab.train(task, "mcc", **options))
         wait("save and load", lambda: dalab.load_run(run.save(folder / "run")))
         wait("predict the target", lambda: run.predict(folder / "target"))
         wait("predict one image", lambda: run.predict(task.target.items[0]))

@@ -1,7 +1,9 @@
 """One side of one speed comparison. `speed.py` runs each in a process of its own."""
 
 import json
+import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -24,6 +26,8 @@ from dalab.runs.train import assemble, read
 Figures = dict[str, float]
 
 GPU = torch.cuda.is_available()
+PRECISION = os.environ.get("BENCHMARK_PRECISION", "auto")
+BATCH = 36 if GPU else 12  # the papers' 36 would take 8 GB in float32
 DOMAINS = ["office31/amazon", "office31/dslr", "office31/webcam"]
 
 
@@ -45,16 +49,18 @@ def peak_gigabytes() -> float:
 
 def finetune(side: str, method: str) -> Figures:
     """Seconds for one step of the paper's recipe, with its share of decoding the images."""
-    warm_up, count, decoding = (20, 200, 0.0) if GPU else (1, 2, 0.0)
+    warm_up, count, decoding = (20, 200, 0.0) if GPU else (1, 3, 0.0)
     if side == "reference":
         import baselines
 
-        steps = baselines.finetuning_steps(method)
+        steps = baselines.finetuning_steps(method, BATCH)
         _, first = timed(lambda: list(islice(steps, warm_up)))
         _, seconds = timed(lambda: list(islice(steps, count)))
     else:
         task = dalab.load_task(DOMAINS[0], DOMAINS[2])
-        planned = plan(task, method, recipe="paper", finetune=True)
+        planned = plan(
+            task, method, recipe="paper", finetune=True, batch_size=BATCH, precision=PRECISION
+        )
         assembly, start_up = timed(lambda: assemble(planned, read(planned)))
         decoding, times = start_up / planned.options.steps, [time.perf_counter()]
 
@@ -75,8 +81,8 @@ def finetune(side: str, method: str) -> Figures:
     }
 
 
-def features_of(task: dalab.Task) -> tuple[torch.Tensor, ...]:
-    planned = plan(task, "mcc", backbone="resnet50")
+def features_of(task: dalab.Task, precision: str = PRECISION) -> tuple[torch.Tensor, ...]:
+    planned = plan(task, "mcc", backbone="resnet50", precision=precision)
     x = load_inputs(task.examples.items, task.digests, planned.options, None, planned.runtime)
     return x.split([len(task.source), len(task.target)])
 
@@ -86,7 +92,7 @@ def cached_mcc(side: str) -> Figures:
     import baselines
 
     task = dalab.load_task(DOMAINS[0], DOMAINS[2])
-    (x_s, x_t), labels = features_of(task), torch.tensor(task.labels)
+    (x_s, x_t), labels = features_of(task, "auto"), torch.tensor(task.labels)
     y_s, y_t = labels.split([len(x_s), len(x_t)])
     same = {"dropout": 0, "label_smoothing": 0, "balanced": False, "joint_forward": False}
     same |= {"lr": 0.01, "lr_decay": 0}
@@ -97,13 +103,30 @@ def cached_mcc(side: str) -> Figures:
             assert steps == 22 * epochs
             return said
         arrays = dalab.Task.from_arrays(x_s, y_s, x_t)
-        options = {} if side == "auto" else same | {"method": "mcc", "steps": 22 * epochs}
-        run = dalab.train(arrays, seed=seed, progress=False, **options)
+        mcc = {"method": "mcc", "steps": 22 * epochs}
+        options = {"dalab": mcc | same, "defaults": {"method": "mcc"}, "auto": {}}[side]
+        run = dalab.train(arrays, seed=seed, progress=False, precision=PRECISION, **options)
         return run.logits("target").argmax(dim=1).numpy()
 
     predictions(0, epochs=1)  # both sides' first call pays for imports
     said, seconds = timed(lambda: np.stack([predictions(seed) for seed in range(3)]))
     return {"seconds": seconds / 3, "accuracy": float((said == y_t.numpy()).mean())}
+
+
+def digits(side: str) -> Figures:
+    """MCC on the default task: alone, or beside a busy process for every core."""
+    task, options = dalab.load_task(), {"progress": False, "precision": PRECISION}
+    dalab.train(task, "mcc", steps=1, **options)
+    if side.endswith("one thread"):
+        torch.set_num_threads(1)
+    count = 0 if side == "idle" else os.cpu_count() or 1
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        run, seconds = timed(lambda: dalab.train(task, "mcc", **options))
+    finally:
+        for process in busy:
+            process.kill()
+    return {"seconds": seconds, "accuracy": run.metrics["accuracy"]}
 
 
 def extraction(side: str) -> Figures:
@@ -127,7 +150,14 @@ def six_tasks() -> Figures:
     """Source-only and MCC on every task. `speed.py` times the whole process."""
     tasks = (dalab.load_task(*pair) for pair in permutations(DOMAINS, 2))
     runs = [
-        dalab.compare(task, ["source_only", "mcc"], [0], progress=False, backbone="resnet50")
+        dalab.compare(
+            task,
+            ["source_only", "mcc"],
+            [0],
+            progress=False,
+            backbone="resnet50",
+            precision=PRECISION,
+        )
         for task in tasks
     ]
     return {"accuracy": float(np.mean([table["accuracy"][1] for table in runs]))}

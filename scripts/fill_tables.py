@@ -107,8 +107,9 @@ def selection() -> pd.DataFrame:
     return pd.DataFrame(rows).T.rename_axis(["pool", "setting"])
 
 
-def speed() -> pd.DataFrame:
-    groups = recorded.load("speed").groupby(["comparison", "side"], sort=False)
+def speed(processor: str) -> pd.DataFrame:
+    rows = recorded.load("speed")
+    groups = rows[rows["processor"] == processor].groupby(["comparison", "side"], sort=False)
     seconds = groups["seconds"].agg(lambda s: f"{s.median():.3g} ({s.min():.3g} to {s.max():.3g})")
     memory = groups["gigabytes"].median().map("{:.2f}".format, na_action="ignore")
     accuracy = (100 * groups["accuracy"].median()).map("{:.1f}".format, na_action="ignore")

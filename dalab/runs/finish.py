@@ -40,17 +40,19 @@ def _cut(target: Readout, assembly: Assembly, options: Settings) -> tuple[float,
 
 
 def _warnings(options: Settings, lopsided: Callable[[], bool], found: dict[str, Any]) -> list[str]:
-    """What a paper's method assumes, where this target seems to differ."""
+    """What the method assumes, where this target may differ."""
     terms, notes = set(method_terms(options.method)), []
     if (even := sorted(terms & {"mcc", "dann", "uan"})) and lopsided():
         notes.append(
             f"A few classes seem to make up most of this target, and {' and '.join(even)} pushes "
             "towards the source's mix, so it may do harm. Compare with source_only and auto."
         )
-    if "uan" in terms and found["rejected_share"] and found["unknown_share"] is None:
+    chose_its_cut = options.threshold == "auto" or "uan" in terms
+    if chose_its_cut and found["rejected_share"] and found["unknown_share"] is None:
         notes.append(
-            f"UAN rejected {found['rejected_share']:.0%} of the target, but it also rejects known "
-            "images across a wide gap. Look at them: if none is unknown, use threshold none."
+            f"{found['rejected_share']:.0%} of the target was rejected without clear evidence of "
+            "unknown classes, and a wide gap gets known images rejected too. Look at them: if "
+            "none is unknown, use threshold none."
         )
     return notes
 
