@@ -43,7 +43,7 @@ class Options(BaseModel):
     batch_size: int = Field(128, ge=2, le=16_384)
     """examples from each domain in a step, over all processes"""
     lr: float = Field(0.06, gt=0)
-    """the initial learning rate of Nesterov SGD; a pretrained backbone gets a tenth"""
+    """the initial learning rate of Nesterov SGD; a pretrained backbone gets a tenth, or less"""
     lr_decay: float = Field(10.0, ge=0)
     """the rate is lr (1 + lr_decay t)^-0.75 as the progress t goes from 0 to 1"""
     weight_decay: float = Field(1e-3, ge=0)

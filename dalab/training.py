@@ -59,8 +59,12 @@ def start(objective: Objective) -> State:
     """The state before the first step."""
     model, options = objective.model, objective.method.options
     fresh = [*model.bottleneck.parameters(), *model.G.parameters(), *objective.method.parameters()]
-    # A pretrained backbone is nearly right already, so it learns at a tenth of the rate.
-    backbone_scale = 0.1 if options.regime == "pretrained" else 1.0
+    backbone_scale = 1.0
+    if options.regime == "pretrained":
+        # It is nearly right already, so the papers' ResNet learns at a tenth of the rate. That
+        # would wreck a transformer within a few steps.
+        is_delicate = any(isinstance(layer, nn.LayerNorm) for layer in model.backbone.modules())
+        backbone_scale = 0.0003 if is_delicate else 0.1
     groups = [
         {"params": list(model.backbone.parameters()), "lr_scale": backbone_scale},
         {"params": fresh, "lr_scale": 1.0},

@@ -1,4 +1,4 @@
-"""Run the CUDA tests, the course and the speed benchmark on this machine's GPU, and record it."""
+"""Run the CUDA tests, the course and the benchmarks on this machine's GPU, and record it."""
 
 import subprocess
 import sys
@@ -13,11 +13,8 @@ CHECKS = {
     "CUDA tests": ["-m", "pytest", "-m", "cuda"],
     "The course through papermill": ["-m", "dalab", "run"],
     "Speed benchmark": ["benchmarks/speed.py"],
-    "The 10,000-step MCC recipe, amazon to webcam": [
-        "-c",
-        "import dalab; task = dalab.load_task('office31/amazon', 'office31/webcam'); "
-        "print(dalab.train(task, 'mcc', recipe='paper', finetune=True))",
-    ],
+    "MCC's paper recipe, amazon to webcam": ["benchmarks/finetuning.py", "mcc", "runs/mcc"],
+    "UAN's paper recipe, amazon to webcam": ["benchmarks/finetuning.py", "uan", "runs/uan"],
 }
 
 if __name__ == "__main__":
@@ -34,7 +31,8 @@ if __name__ == "__main__":
     RECORD.write_text(
         f"# GPU record\n\n`make gpu-check` on {torch.cuda.get_device_name()}, with torch "
         f"{torch.__version__}, on {date.today()}. The benchmark's figures are in "
-        "`dalab/course/recorded/speed_gpu.csv`.\n\n| Check | Outcome | Seconds |\n|---|---|---|\n"
+        "`speed_gpu.csv` and `finetuning.csv`, in `dalab/course/recorded/`."
+        "\n\n| Check | Outcome | Seconds |\n|---|---|---|\n"
         + "\n".join(rows)
         + "\n"
     )

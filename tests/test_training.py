@@ -94,9 +94,9 @@ def test_each_of_mccs_switches_turns_off_its_own_part(switch, keyword):
     assert terms["mcc"] == losses.mcc_loss(batch.target_logits, **{keyword: False})
 
 
-@pytest.mark.parametrize(("backbone", "scale"), [(tiny_backbone(), 0.1), ("cnn", 1)])
-def test_a_step_moves_a_pretrained_backbone_at_a_tenth_of_the_heads_rate(folders, backbone, scale):
-    options = {"steps": 1, "lr": 0.02, "weight_decay": 0, "precision": "float32", "finetune": True}
+@pytest.mark.parametrize(("backbone", "scale"), [(tiny_backbone(), 0.1), (tiny_backbone().append(torch.nn.LayerNorm(40)), 0.0003), ("cnn", 1)])
+def test_a_step_moves_a_pretrained_backbone_more_slowly_than_the_head(folders, backbone, scale):
+    options = {"steps": 1, "lr": 2.0, "weight_decay": 0, "precision": "float32", "finetune": True}
     assembly = assemble(plan(dalab.load_task(*folders), "mcc", backbone=backbone, **options))
     model = assembly.state.objective.model
     watched = {next(model.backbone.parameters()): scale, model.G.weight: 1}
@@ -105,7 +105,7 @@ def test_a_step_moves_a_pretrained_backbone_at_a_tenth_of_the_heads_rate(folders
     for (weight, its_scale), old in zip(watched.items(), before, strict=True):
         # Nesterov's first step is the gradient times 1 + momentum.
         torch.testing.assert_close(
-            old - weight, 0.02 * its_scale * 1.9 * weight.grad, atol=1e-7, rtol=1e-3
+            old - weight, 2 * its_scale * 1.9 * weight.grad, atol=1e-7, rtol=1e-3
         )
 
 

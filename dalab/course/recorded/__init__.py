@@ -62,23 +62,21 @@ def published(setting: str) -> pd.DataFrame:
 
 
 def reproduction() -> pd.DataFrame:
-    """The papers' recipes with fine-tuning, beside published means of the same metric."""
-    rows = {  # a setting and a variant: the metric, and the published method that it stands beside
-        ("closed", "source_only"): ("oracle_accuracy", "Source only"),
-        ("closed", "mcc"): ("oracle_accuracy", "MCC"),
-        ("universal", "uan"): ("h_score", "UAN"),
-    }
-    means = load("published").groupby(["setting", "method"])["mean"].first()
-    has_run, table = (FOLDER / "office31_paper.csv").exists(), {}
-    for (setting, variant), (metric, method) in rows.items():
-        ours = "not run"
-        if has_run:
-            ours = summarise(load("office31_paper"), ["setting", "variant"], metric)[metric][
-                setting, variant
-            ]
-        table[setting, variant] = {
+    """The papers' recipes, fine-tuned on A→W, beside published figures of the same metric."""
+    runs = load("finetuning")
+    rows = [  # each published figure is scored in its own way
+        ("closed", "source_only", "oracle_accuracy", "Source only"),
+        ("closed", "mcc", "oracle_accuracy", "MCC"),
+        ("universal", "source_only", "h_score", "Source only"),
+        ("universal", "uan", "h_score", "UAN"),
+    ]
+    theirs = load("published").groupby(["setting", "method"])["A→W"].first()
+    table = {
+        (setting, method): {
             "metric": metric,
-            "published": means[setting, method],
-            "ours": ours,
+            "published": theirs[setting, name],
+            "ours": summarise(runs, ["setting", "method"], metric)[metric][setting, method],
         }
-    return pd.DataFrame(table).T.rename_axis(["setting", "variant"])
+        for setting, method, metric, name in rows
+    }
+    return pd.DataFrame(table).T.rename_axis(["setting", "method"]).astype(object).fillna("")
