@@ -14,10 +14,12 @@ def weights(
 
 
 WRONG = {
-    "ideal_similarity": [
-        lambda n_s, n_t: n_s / (n_s + n_t),
-        lambda n_s, n_t: n_t / n_t.sum() / (n_s / n_s.sum() + n_t / n_t.sum()),
-        lambda n_s, n_t: n_s.sign() / (n_s.sign() + n_t.sign()),
+    "unknown_share": [
+        lambda n, d: float((n / n.sum() * (1 - d) / d).sum()),
+        lambda n, d: float(1 - (n * (1 - d) / d).sum()),
+        lambda n, d: float(1 - ((1 - d) / d).mean()),
+        lambda n, d: float(1 - (n / n.sum() * d / (1 - d)).sum()),
+        lambda n, d: float(1 - d.mean()),
     ],
     "uan_weights": [
         lambda *given: weights(*given, T=1),

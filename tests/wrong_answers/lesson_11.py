@@ -3,14 +3,22 @@
 import math
 
 
-def reports_on_every_image(right, n):
-    return float(right[right[:, :n].float().mean(dim=1).argmax()].float().mean())
+def first_of_a_tie(right):
+    winners = (right.sum(dim=1, keepdim=True) - right.int()).argmax(dim=0)
+    return float(right[winners, range(len(winners))].float().mean())
+
+
+def splits_in_half(right):
+    n = right.shape[1] // 2
+    return float(right[right[:, :n].sum(dim=1).argmax(), n:].float().mean())
 
 
 WRONG = {
     "chosen_accuracy": [
-        reports_on_every_image,
-        lambda right, n: float(right[:, n:].float().mean(dim=1).max()),
+        lambda right: float(right.float().mean(dim=1).max()),
+        lambda right: float(right.float().mean()),
+        first_of_a_tie,
+        splits_in_half,
     ],
     "seeds_needed": [
         lambda gap, sd: max(2, math.ceil(2 * sd / gap)),
