@@ -1,7 +1,7 @@
 """Fine-tune ResNet-50 on amazon → webcam with a paper's recipe, beside its own source-only.
 
-    python benchmarks/finetuning.py mcc runs/mcc --steps 600 --image-size 128 --lr-decay 0.6
-    python benchmarks/finetuning.py uan runs/uan --steps 600 --image-size 128 --lr-decay 0.6
+    python benchmarks/finetuning.py mcc runs/mcc --steps 600 --image-size 128
+    python benchmarks/finetuning.py uan runs/uan --steps 600 --image-size 128
 
 Without those reductions it runs the recipe at full size, which wants a GPU. The same command
 resumes. It writes finetuning.csv and finetuning_curves.csv in dalab/course/recorded/.
@@ -45,7 +45,6 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="where the runs are kept")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--image-size", type=int)
-    parser.add_argument("--lr-decay", type=float)
     parser.add_argument("--seeds", type=int, default=1)
     given = vars(parser.parse_args())
     method, folder, seeds = (given.pop(name) for name in ("method", "folder", "seeds"))

@@ -29,8 +29,9 @@ DEFAULT: dict[Regime, dict[str, Any]] = {
     "frozen": {"discriminator_width": 16},  # and the values in `Options`
     "table": _LEARNED | {"hidden_layers": 2, "bottleneck": 64, "precision": "float32"},
     "scratch": _LEARNED | {"batch_size": 64, "bottleneck": 128, "augment": "shift"},
-    "pretrained": _LEARNED
-    | {"steps": 2000, "batch_size": 36, "lr": 0.005, "lr_decay": 2.0, "augment": "crop"},
+    "pretrained": _LEARNED  # the first fifth of MCC's recipe
+    | {"steps": 2000, "batch_size": 36, "lr": 0.005, "bottleneck": 1024}
+    | {"label_smoothing": 0.0, "augment": "crop"},
 }
 
 # How `auto` trains its classifier, which starts from the class means and has little left to learn.
@@ -50,13 +51,11 @@ _PAPER_MCC = _PAPER | {
     "steps": 10_000,
     "batch_size": 36,
     "lr": 0.005,
-    "lr_decay": 10.0,  # 0.001 a step
     "bottleneck": 1024,
     "balanced": False,
 }
 _PAPER_ADVERSARIAL = _PAPER | {
     "steps": 20_000,
-    "lr_decay": 20.0,  # 0.001 a step
     "bottleneck": 256,
     "discriminator_width": 1024,
 }
@@ -138,7 +137,14 @@ def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, An
         # A batch has to reach every class for MCC to see their confusion, and G needs room for all.
         size = min(2 ** math.ceil(math.log2(n_classes)), 1024)
         recipe |= {"batch_size": max(128, size), "bottleneck": max(256, size // 2)}
-    return recipe | (PAPER[options.method] if options.recipe == "paper" else {})
+    if options.recipe == "paper":
+        recipe |= PAPER[options.method]
+    if options.recipe == "paper" or regime == "pretrained":
+        # Both papers decay by the step, so a shorter run is the start of theirs. Squeezing the
+        # whole decay into it would lose most of MCC's gain, which comes late.
+        steps = options.steps if "steps" in options.model_fields_set else recipe["steps"]
+        recipe["lr_decay"] = steps / 1000
+    return recipe
 
 
 def with_recipe(options: Options, regime: Regime, n_classes: int) -> Settings:

@@ -78,6 +78,12 @@ def similarity() -> pd.DataFrame:
     )
 
 
+def finetuning() -> pd.DataFrame:
+    scores = ["accuracy", "h_score", "mean_class_accuracy", "mean_class_accuracy_unrejected"]
+    table = dalab.summarise(recorded.load("finetuning"), ["setting", "method"], scores)
+    return table.rename(columns={scores[-1]: "the same, unrejected"})
+
+
 def digits() -> pd.DataFrame:
     return recorded.by_task(recorded.load("digits"), ["variant"]).T.rename_axis("task")
 
@@ -144,6 +150,7 @@ TABLES: dict[str, Callable[..., pd.DataFrame]] = {
         mixes,
         unknown_scores,
         similarity,
+        finetuning,
         digits,
         selection,
         speed,

@@ -32,8 +32,6 @@ if __name__ == "__main__":
         f"# GPU record\n\n`make gpu-check` on {torch.cuda.get_device_name()}, with torch "
         f"{torch.__version__}, on {date.today()}. The benchmark's figures are in "
         "`speed_gpu.csv` and `finetuning.csv`, in `dalab/course/recorded/`."
-        "\n\n| Check | Outcome | Seconds |\n|---|---|---|\n"
-        + "\n".join(rows)
-        + "\n"
+        "\n\n| Check | Outcome | Seconds |\n|---|---|---|\n" + "\n".join(rows) + "\n"
     )
     sys.exit(failures)

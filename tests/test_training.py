@@ -94,7 +94,10 @@ def test_each_of_mccs_switches_turns_off_its_own_part(switch, keyword):
     assert terms["mcc"] == losses.mcc_loss(batch.target_logits, **{keyword: False})
 
 
-@pytest.mark.parametrize(("backbone", "scale"), [(tiny_backbone(), 0.1), (tiny_backbone().append(torch.nn.LayerNorm(40)), 0.0003), ("cnn", 1)])
+@pytest.mark.parametrize(
+    ("backbone", "scale"),
+    [(tiny_backbone(), 0.1), (tiny_backbone().append(torch.nn.LayerNorm(40)), 0.0003), ("cnn", 1)],
+)
 def test_a_step_moves_a_pretrained_backbone_more_slowly_than_the_head(folders, backbone, scale):
     options = {"steps": 1, "lr": 2.0, "weight_decay": 0, "precision": "float32", "finetune": True}
     assembly = assemble(plan(dalab.load_task(*folders), "mcc", backbone=backbone, **options))
@@ -201,6 +204,15 @@ def test_a_loss_that_is_not_one_number_is_refused(task):
 
     with pytest.raises(DalabError, match="take a mean"):
         dalab.train(task, Unreduced())
+
+
+@pytest.mark.parametrize(
+    "options", [{"recipe": "paper"}, {"recipe": "paper", "steps": 600}, {"steps": 600}]
+)
+def test_a_shortened_fine_tuning_is_the_start_of_the_papers_schedule(folders, options):
+    task = dalab.load_task(*folders)
+    planned = plan(task, "mcc", backbone="resnet50", finetune=True, **options)
+    assert learning_rate(planned.options, 500) == pytest.approx(0.005 * 1.5**-0.75)
 
 
 def test_the_paper_recipes(task):

@@ -23,6 +23,21 @@ PRIOR = 0.3  # how far the estimated mix of classes is believed
 CAUTION = 0.25  # the part of the shift between the classes that is left in
 
 
+class BothLayers(nn.Module):
+    """What `auto` reads of a network that it trained: the backbone's and the bottleneck's outputs.
+
+    The first keep what target neighbours share, and the second what tells the classes apart.
+    """
+
+    def __init__(self, backbone: nn.Module, bottleneck: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.bottleneck = backbone, bottleneck
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.backbone(x)
+        return torch.cat([unit(x), unit(self.bottleneck(x))], dim=1)
+
+
 class Whitening(nn.Module):
     """x ↦ unit(unit(x̂ − c) A), where x̂ is x at unit length and c the centre of the source."""
 

@@ -44,12 +44,13 @@ class AutoAssembly(Assembly):
 
 
 class LearnThenAuto(Assembly):
-    """The network trains on the source alone. Its backbone's outputs are then frozen features."""
+    """The network trains on the source alone. Its outputs are then frozen features."""
 
     unknowns = AutoAssembly.unknowns
 
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
-        backbone = self.model().backbone
+        model = self.model()
+        backbone = space.BothLayers(model.backbone, model.bottleneck)
         embedded = embed(backbone, self.inputs, self.runtime)
         processes = self.runtime.world_size
         batch_size = AUTO_HEAD["batch_size"] // processes * processes

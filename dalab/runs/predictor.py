@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from dalab import losses
 from dalab.auto.adapter import Adapter
 from dalab.auto.method import CosineClassifier
+from dalab.auto.space import BothLayers
 from dalab.config import Settings
 from dalab.engine import backbones
 from dalab.engine.cpu import QuickDropout
@@ -69,7 +70,9 @@ class Predictor(nn.Module):
         model, adapter = build_model(options, width, K, own, pretrained=False), None
         if options.method == "auto":
             G = CosineClassifier(torch.empty(0), torch.empty(0))
-            model, adapter = Model(model.backbone, nn.Identity(), G), Adapter()
+            both = BothLayers(model.backbone, model.bottleneck)
+            backbone = model.backbone if options.regime == "frozen" else both
+            model, adapter = Model(backbone, nn.Identity(), G), Adapter()
         return cls(options, build_scaling(options, width), model, adapter, K)
 
     def load(self, tensors: dict[str, Tensor]) -> None:
