@@ -11,9 +11,11 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
+import torch
 from record import RECORDED, record
 
 import dalab
+from dalab.auto.threshold import otsu
 from dalab.runs import tables
 from dalab.runs.compare import baseline_options
 
@@ -22,11 +24,15 @@ POINTS = 30  # on each curve of losses
 
 
 def scores(run: dalab.Run) -> dict[str, object]:
-    """With the best accuracy on the way, and the scores if nothing had been rejected."""
+    """With the best accuracy on the way, and the scores at two other thresholds."""
+    w_t = run.target["weight"]
+    automatic = run.evaluate(w_t < otsu(torch.tensor(w_t.to_numpy())))
     return tables.row(run) | {
         "steps": run.options.steps,
         "image_size": run.options.image_size,
         "oracle_accuracy": run.history["target_accuracy"].max(),
+        "mean_class_accuracy_otsu": automatic["mean_class_accuracy"],
+        "h_score_otsu": automatic["h_score"],
         "mean_class_accuracy_unrejected": run.evaluate(False)["mean_class_accuracy"],
     }
 

@@ -79,9 +79,17 @@ def similarity() -> pd.DataFrame:
 
 
 def finetuning() -> pd.DataFrame:
-    scores = ["accuracy", "h_score", "mean_class_accuracy", "mean_class_accuracy_unrejected"]
-    table = dalab.summarise(recorded.load("finetuning"), ["setting", "method"], scores)
-    return table.rename(columns={scores[-1]: "the same, unrejected"})
+    scores = {
+        "accuracy": "accuracy",
+        "mean_class_accuracy": "class mean",
+        "mean_class_accuracy_otsu": "class mean, automatic w0",
+        "mean_class_accuracy_unrejected": "class mean, none rejected",
+        "h_score": "H-score",
+        "h_score_otsu": "H-score, automatic w0",
+    }
+    table = dalab.summarise(recorded.load("finetuning"), ["setting", "method"], list(scores))
+    table.loc["closed", list(scores)[2:]] = ""  # nothing is rejected there
+    return table.rename(columns=scores)
 
 
 def digits() -> pd.DataFrame:
