@@ -44,9 +44,7 @@ def small_cnn() -> nn.Sequential:
     for inputs, outputs, kernel in [(3, 16, 5), (16, 32, 3), (32, 64, 3)]:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=kernel // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-    layers.insert(
-        -1, nn.Flatten()
-    )  # ahead of the last ReLU, whose gradient is quicker on flat rows
+    layers.insert(-1, nn.Flatten())  # the last ReLU's gradient is quicker on flat rows
     return nn.Sequential(*layers)
 
 
