@@ -128,7 +128,8 @@ def default_threshold(options: Options) -> str | float:
 
 def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, Any]:
     """The values for whatever the user left out."""
-    recipe = DEFAULT[regime] | {"regime": regime, "threshold": default_threshold(options)}
+    recipe: dict[str, Any] = {"regime": regime, "threshold": default_threshold(options)}
+    recipe |= DEFAULT[regime]
     if options.method == "auto":  # its classifier always reads frozen features, in the end
         recipe = {name: value for name, value in recipe.items() if not name.startswith("d_prime")}
     if regime == "frozen" and options.method == "auto":
