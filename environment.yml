@@ -31,4 +31,5 @@ dependencies:
   - pytest>=8
   - pip
   - pip:
+      - pillow-heif>=1.0  # conda-forge may lack a build for the Python that pytorch needs
       - -e .

@@ -83,5 +83,6 @@ def test_the_tables_are_current_and_the_site_builds_without_warnings(script):
 
 def test_conda_gets_the_same_dependencies_as_pip():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"][:-1]
+    *from_conda, rest = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    listed = from_conda + rest["pip"]
     assert set(wanted) <= {name.replace("pytorch", "torch").replace("-base", "") for name in listed}
