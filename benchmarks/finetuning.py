@@ -1,7 +1,8 @@
-"""Fine-tune ResNet-50 on amazon → webcam with a paper's recipe, beside its own source-only.
+"""Fine-tune on amazon → webcam with a paper's recipe, beside its own source-only.
 
     python benchmarks/finetuning.py mcc runs/mcc --steps 600 --image-size 128
-    python benchmarks/finetuning.py uan runs/uan --steps 600 --image-size 128
+    python benchmarks/finetuning.py uan runs/uan --steps 2000 --image-size 128 \\
+        --backbone resnet18.tv_in1k --lr 0.01 --lr-decay 20
 
 Without those reductions it runs the recipe at full size, which wants a GPU. The same command
 resumes. It writes finetuning.csv and finetuning_curves.csv in dalab/course/recorded/.
@@ -51,6 +52,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="where the runs are kept")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--image-size", type=int)
+    parser.add_argument("--backbone")
+    parser.add_argument("--lr", type=float)
+    parser.add_argument("--lr-decay", type=float)
     parser.add_argument("--seeds", type=int, default=1)
     given = vars(parser.parse_args())
     method, folder, seeds = (given.pop(name) for name in ("method", "folder", "seeds"))
