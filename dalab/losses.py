@@ -57,6 +57,17 @@ def off_diagonal_mean(C: Tensor) -> Tensor:
     return (C.sum() - C.diagonal().sum()) / len(C)
 
 
+def confusion_by_class(Y: Tensor, W: Tensor, normalisation: bool = True) -> Tensor:
+    """Σ_{k≠j} C̃_jk for each class j: the steps above at once, with no K x K matrix.
+
+    Y's rows sum to 1, so row j of C sums to Σ_i W_ii Y_ij, of which Σ_i W_ii Y_ij² is C_jj.
+    """
+    B, K = Y.shape
+    row_sums, diagonal = W @ Y, W @ Y.square()
+    # B / K is the mean row sum: the ablation keeps the loss's scale and drops only the balance.
+    return (row_sums - diagonal) / (row_sums.clamp_min(TINY) if normalisation else B / K)
+
+
 def mcc_loss(
     logits: Tensor, temperature: float = 2.5, *, weighting: bool = True, normalisation: bool = True
 ) -> Tensor:
@@ -66,14 +77,11 @@ def mcc_loss(
             "mcc_loss needs logits of shape (batch, classes) and a temperature above 0, "
             f"but got shape {tuple(logits.shape)} and temperature {temperature}."
         )
-    B, K = logits.shape
-    # Autocast would do the matrix product in half precision, which loses the small entries.
+    # Autocast would do the sums in half precision, which loses the small entries.
     with torch.autocast(logits.device.type, enabled=False):
         Y = temperature_softmax(logits, temperature)
-        W = entropy_weights(entropy(Y)) if weighting else Y.new_ones(B)
-        C = class_confusion(Y, W)
-        # B / K is the mean row sum: the ablation keeps the loss's scale and drops only the balance.
-        return off_diagonal_mean(category_normalisation(C) if normalisation else C / (B / K))
+        W = entropy_weights(entropy(Y.detach())) if weighting else Y.new_ones(len(Y))
+        return confusion_by_class(Y, W, normalisation).mean()
 
 
 # Universal Adaptation Network (You, Long, Cao, Wang and Jordan, CVPR 2019)

@@ -56,6 +56,18 @@ def test_mcc_is_bounded_and_ignores_order_and_offsets(Z):
 
 
 @given(logits)
+def test_mcc_loss_has_the_value_and_the_gradient_of_the_papers_steps(Z):
+    Y = losses.temperature_softmax(Z.requires_grad_(), 2.5)
+    C = losses.class_confusion(Y, losses.entropy_weights(losses.entropy(Y)))
+    in_steps, at_once = (
+        losses.off_diagonal_mean(losses.category_normalisation(C)),
+        losses.mcc_loss(Z),
+    )
+    torch.testing.assert_close(at_once, in_steps)
+    torch.testing.assert_close(*(torch.autograd.grad(L, Z)[0] for L in (at_once, in_steps)))
+
+
+@given(logits)
 def test_entropy_weights_have_mean_one_a_narrow_range_and_no_gradient(Z):
     W = losses.entropy_weights(losses.entropy(Z.requires_grad_().softmax(dim=1)))
     assert W.mean().item() == approx(1)

@@ -13,7 +13,7 @@ from numpy.random import default_rng
 import dalab
 from dalab import lesson
 from dalab.data import storage
-from dalab.engine import features, runtime
+from dalab.engine import cpu, features, runtime
 from dalab.engine.cpu import QuickDropout
 from dalab.errors import DalabError, DalabWarning
 from dalab.runs import train as training
@@ -84,6 +84,25 @@ def test_only_small_models_keep_to_one_thread(task, folders):
     assert plan(images, "mcc").is_small and plan(images, backbone="resnet50").is_small
     assert not plan(images, "mcc", backbone="resnet50", finetune=True).is_small
     assert not plan(task, "mcc", batch_size=4096).is_small
+
+
+def test_a_lesson_keeps_its_other_threads_for_a_backbone(folders, monkeypatch):
+    before, seen = torch.get_num_threads(), set()
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3))
+    monkeypatch.setattr(features, "centre_crop", noting(features.centre_crop, seen))
+    monkeypatch.setattr(cpu, "_spare_threads", 1)
+    torch.set_num_threads(2)
+    try:
+        cpu.keep_to_one_thread()
+        cpu.keep_to_one_thread()  # the cell is run again
+        dalab.train(dalab.load_task(*folders), "mcc", **QUICK, backbone=backbone)
+        assert seen == {2} and torch.get_num_threads() == 1
+    finally:
+        torch.set_num_threads(before)
+
+
+def noting(function, seen):
+    return lambda *given: seen.add(torch.get_num_threads()) or function(*given)
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])

@@ -188,7 +188,7 @@ def test_a_reopened_run_shares_its_row_with_the_other_seeds(task, tmp_path):
 
 def test_a_save_writes_or_refuses(task, tmp_path, monkeypatch):
     dalab.train(task, "mcc", **QUICK, out=tmp_path).save(tmp_path)
-    monkeypatch.setattr(dalab.losses, "off_diagonal_mean", torch.trace)  # an edit that no id sees
+    monkeypatch.setattr(dalab.losses, "entropy_weights", torch.exp)  # an edit that no id sees
     with pytest.raises(DalabError, match="a different run"):
         dalab.train(task, "mcc", **QUICK).save(tmp_path)
 

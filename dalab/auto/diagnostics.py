@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dalab.auto.geometry import class_means, nearest, other_neighbours, thinned, unit
+from dalab.auto.geometry import class_means, nearest, thinned, unit
 from dalab.engine.runtime import in_chunks
 from dalab.losses import entropy
 
@@ -34,7 +34,9 @@ def neighbour_agreement(features: Tensor, predictions: Tensor, k: int = 10) -> f
     """How often similar examples get the same prediction, beyond chance: Cohen's κ, at most 1."""
     x, said = thinned(features, SAMPLE), thinned(predictions, SAMPLE)
     x = unit(x - x.mean(dim=0))
-    agreement = (said[other_neighbours(x, k)] == said[:, None]).float().mean()
+    asked = thinned(torch.arange(len(x)), SAMPLE // 3)
+    neighbours = nearest(x[asked], x, k + 1)[1][:, 1:]  # the nearest of all is the example itself
+    agreement = (said[neighbours] == said[asked, None]).float().mean()
     chance = (said.bincount() / len(said)).square().sum()
     return float((agreement - chance) / (1 - chance)) if chance < 1 else 0.0
 

@@ -15,7 +15,7 @@ ENOUGH = 8  # target examples of each class, for the classifier to learn at its 
 HOLD = 0.2  # the weight of the term that holds the predictions near the first guess
 
 
-def evidence(n_target: int, n_classes: int) -> float:
+def rate_factor(n_target: int, n_classes: int) -> float:
     """What the learning rate is multiplied by. On a thin target, training would only fit noise."""
     return min(1, n_target / n_classes / ENOUGH) ** 2
 
@@ -53,10 +53,8 @@ class Auto(Method):
         Y = losses.temperature_softmax(Z, self.options.temperature)
         w_t = (x @ self.anchors.T).amax(dim=1).clamp(min=1e-3)
         W = w_t * losses.entropy_weights(losses.entropy(Y))
-        # 1 − C̃_jj, with no K x K matrix: Y's rows sum to 1, so row j of C sums to Σ_i W_ii Y_ij.
-        confusion = 1 - W @ Y.square() / (W @ Y).clamp_min(losses.TINY)
         first_guess = torch.softmax(space.SHARPNESS * (x @ self.start.T + self.bias), dim=1)
         return {
-            "mcc": self.options.mu * self.w_s @ confusion,
+            "mcc": self.options.mu * self.w_s @ losses.confusion_by_class(Y, W),
             "hold": HOLD * cross_entropy(Z / self.options.temperature, first_guess),
         }

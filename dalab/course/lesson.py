@@ -20,6 +20,7 @@ from dalab.data.display import as_html_text
 from dalab.data.domains import NAMED
 from dalab.data.storage import cache_paths, writing_cache
 from dalab.data.tasks import Task
+from dalab.engine.cpu import keep_to_one_thread
 from dalab.engine.features import load_inputs
 from dalab.engine.runtime import Runtime
 from dalab.errors import DalabError, DalabWarning
@@ -38,6 +39,7 @@ def setup(namespace: dict[str, Any]) -> None:
     """Call with `globals()` after the parameters cell: checks the parameters and sets the style."""
     parameters.check_namespace(namespace)
     if get_ipython():
+        keep_to_one_thread()  # the lessons' own loops are small, and a class may share the machine
         set_matplotlib_formats("retina")  # twice the pixels, shown at half size
     plt.rcParams.update(STYLE)
     pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", 200)

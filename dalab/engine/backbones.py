@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dalab.config import Options
+from dalab.engine.cpu import FlatBatchNorm
 from dalab.errors import DalabError, unknown
 
 ALIASES = {
@@ -44,12 +45,12 @@ def small_cnn() -> nn.Sequential:
     for inputs, outputs, kernel in [(3, 16, 5), (16, 32, 3), (32, 64, 3)]:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=kernel // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-    layers.insert(-1, nn.Flatten())  # the last ReLU's gradient is quicker on flat rows
+    layers[-2] = FlatBatchNorm(outputs)
     return nn.Sequential(*layers)
 
 
 def mlp(inputs: int, width: int, hidden_layers: int) -> nn.Sequential:
-    """Fully connected layers. With none, features go straight to the bottleneck."""
+    """Fully connected layers, for a table of measurements."""
     layers: list[nn.Module] = []
     for layer in range(hidden_layers):
         layers += [nn.Linear(width if layer else inputs, width), nn.BatchNorm1d(width), nn.ReLU()]
@@ -128,13 +129,15 @@ def build(options: Options, width: int, own: nn.Module | None, pretrained: bool 
 
 def trained_part(
     options: Options, width: int, own: nn.Module | None, pretrained: bool = True
-) -> tuple[Backbone, int]:
+) -> tuple[nn.Module, int]:
     """What is trained ahead of the bottleneck, and how many features it gives.
 
     A frozen backbone is not part of it: its `width` features are the input.
     """
     if not options.finetune:
         options = options.model_copy(update={"backbone": "mlp", "image_size": None})
+    if options.backbone == "mlp" and not options.hidden_layers:
+        return nn.Identity(), width
     backbone, side = build(options, width, own, pretrained), options.image_size
     with torch.no_grad():
         outputs = backbone.eval()(torch.zeros((2, 3, side, side) if side else (2, width))).shape[1]

@@ -6,20 +6,36 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+_spare_threads = 1  # how many there were before `keep_to_one_thread`
+
+
+def keep_to_one_thread() -> None:
+    """From now on only large work, such as a pretrained backbone's, gets the other threads."""
+    global _spare_threads
+    _spare_threads = max(_spare_threads, torch.get_num_threads())
+    torch.set_num_threads(1)
+
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """For small models, which gain little from more threads and can lose a great deal.
+def threads(small: bool) -> Iterator[None]:
+    """One thread for small work, which gains little from more and can lose a great deal.
 
     Threads meet after every operation. On a busy machine, each meeting waits some milliseconds
     for a thread's turn on a core, which is far longer than a small operation takes.
     """
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(1 if small else max(before, _spare_threads))
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+class FlatBatchNorm(nn.BatchNorm2d):
+    """BatchNorm, then Flatten. Its gradient is several times slower if the two differ in layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.contiguous()).flatten(1)
 
 
 class QuickDropout(nn.Dropout):
@@ -33,5 +49,5 @@ class QuickDropout(nn.Dropout):
             return super().forward(x)
         bits = torch.randint(-(2**63), 2**63 - 1, (x.numel() // 4 + 1,))
         draws = bits.view(torch.int16)[: x.numel()].view(x.shape)  # even on [−2¹⁵, 2¹⁵)
-        kept = draws >= int(self.p * 2**16) - 2**15
-        return (x * kept.view(torch.uint8).to(x.dtype)).div_(1 - self.p)
+        kept = draws.ge_(int(self.p * 2**16) - 2**15)  # in place, since booleans convert slowly
+        return kept.to(x.dtype).mul_(x).div_(1 - self.p)

@@ -13,6 +13,7 @@ from dalab.data.images import Item, read_images
 from dalab.data.storage import fingerprint
 from dalab.engine import backbones, feature_cache, identity
 from dalab.engine.backbones import Backbone
+from dalab.engine.cpu import threads
 from dalab.engine.progress import progress_bar
 from dalab.engine.runtime import Runtime, in_chunks
 from dalab.errors import DalabError
@@ -95,8 +96,9 @@ def load_inputs(
     found = feature_cache.look_up(key, digests)
     if missing := {d: item for d, item in zip(digests, items, strict=True) if d not in found}:
         network = backbones.build(options, 0, own)
-        for vectors in extract(missing, items, network, side, runtime, progress):
-            feature_cache.store(key, vectors)
-            found |= vectors
+        with threads(small=False):
+            for vectors in extract(missing, items, network, side, runtime, progress):
+                feature_cache.store(key, vectors)
+                found |= vectors
     joined = bytearray().join(found[digest] for digest in digests)
     return torch.frombuffer(joined, dtype=torch.float32).view(len(digests), -1)

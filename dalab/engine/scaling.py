@@ -2,9 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from dalab.config import Settings
+
+
+def _lengths(x: Tensor) -> Tensor:
+    return x.norm(dim=1, keepdim=True).clamp(min=1e-12)
 
 
 class Scaling(nn.Module):
@@ -21,12 +24,13 @@ class Scaling(nn.Module):
 
     def fit(self, source: Tensor) -> None:
         if self.by_direction:
-            self.centre = normalize(source).mean(dim=0)
+            self.centre = (1 / _lengths(source)).T[0] @ source / len(source)
         else:
             spread, self.centre = torch.std_mean(source, dim=0)
             self.spread = torch.where(spread > 0, spread, 1.0)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.by_direction:
-            return normalize(normalize(x).sub_(self.centre)).mul_(x.shape[1] ** 0.5)
+            x = (x / _lengths(x)).sub_(self.centre)  # the one copy of what may be a large matrix
+            return x.div_(_lengths(x) / x.shape[1] ** 0.5)
         return (x - self.centre) / self.spread

@@ -11,12 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from dalab import losses, training
-from dalab.auto import threshold
-from dalab.auto.adapter import Adapter
 from dalab.config import Settings
 from dalab.data.batches import draw_rows, reader
 from dalab.engine.features import Inputs
-from dalab.engine.runtime import Runtime, in_chunks
+from dalab.engine.runtime import Runtime
 from dalab.engine.scaling import Scaling
 from dalab.methods import UAN, Method, set_up, terms_of
 from dalab.networks import DomainSimilarity, Model
@@ -118,36 +116,23 @@ class Assembly:
         forward = runtime.accelerate(self.state.objective, compile=options.compile is True)
         training.train(self.state, forward, draw, between_steps)
 
-    def model(self) -> Model:
-        """A copy of the model as it stands, for inference."""
-        return copy.deepcopy(self.state.objective.model).eval().cpu()
+    def predictor(self) -> Predictor:
+        """With a copy of the model as it stands. It has no D′ or cut yet."""
+        model = copy.deepcopy(self.state.objective.model)
+        return Predictor(self.options, self.scaling, model, None, self.data.n_classes)
 
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
         """A predictor, its backbone's outputs, and what it says of each side."""
-        predictor = Predictor(self.options, self.scaling, self.model(), None, self.data.n_classes)
+        predictor = self.predictor()
         embedded = embed(predictor.model.backbone, self.inputs, self.runtime)
         source, target = map(predictor.head, self.data.sides(embedded))
         return predictor, embedded, source, target
 
     def target_logits(self) -> Tensor:
         """For a curve, which need not wait for the source to be read as well."""
-        model, x = self.model(), self.inputs
+        predictor, x = self.predictor(), self.inputs
         x_t = x[self.data.target] if isinstance(x, Tensor) else x.take(self.data.target)
-        head = nn.Sequential(model.bottleneck, model.G)
-        return in_chunks(head, embed(model.backbone, x_t, self.runtime))
-
-    def unknowns(self, target: Readout) -> float | None:
-        """How plainly the target holds unknown classes, from 0 to 1. None if there is no test.
-
-        w_t falls into two groups wherever the domain gap is wide, so frozen features are asked
-        instead. Features that were trained on the target are no witness.
-        """
-        if self.options.regime != "frozen":
-            return None
-        data, adapter, x = self.data, Adapter(), self.data.inputs
-        unchecked = torch.full_like(data.checked, threshold.NOT_CHECKED)
-        adapter.fit(x[data.source], data.labels[data.source], x[data.target], unchecked, 256)
-        return threshold.evidence_of_unknowns(*adapter(x[data.target]))
+        return predictor.head(embed(predictor.model.backbone, x_t, self.runtime))["logits"]
 
     def domain_similarity(self, source: Readout, target: Readout) -> DomainSimilarity:
         """UAN's own D′. Any other method gets one fitted now, so that every run has d′ and w_t."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from dalab.auto import space, threshold
+from dalab.auto import space
 from dalab.auto.adapter import Adapter
-from dalab.auto.method import Auto, CosineClassifier, evidence
+from dalab.auto.method import Auto, CosineClassifier, rate_factor
 from dalab.engine.runtime import Runtime
 from dalab.methods import Method
 from dalab.networks import Model
@@ -27,7 +27,7 @@ class AutoAssembly(Assembly):
         self.inputs = torch.cat([adapter.whiten(x[torch.arange(len(data.labels))]), moved])
         # The backbone has done its work, and what is left is too small to gain from half precision.
         self.runtime = Runtime(self.options.device, "float32")
-        lr = self.options.lr * evidence(len(target), data.n_classes)
+        lr = self.options.lr * rate_factor(len(target), data.n_classes)
         mu = self.options.mu if adapter.adapts else 0.0
         self.options = self.options.model_copy(update={"precision": "float32", "lr": lr, "mu": mu})
         trust = 1.0 if (data.checked >= 0).any() else space.PRIOR  # labels firm up the counts
@@ -39,17 +39,12 @@ class AutoAssembly(Assembly):
         predictor.adapter = self.adapter
         return predictor, moved, source, target | {"familiarity": self.familiarity}
 
-    def unknowns(self, target: Readout) -> float:
-        return threshold.evidence_of_unknowns(target["features"], target["familiarity"])
-
 
 class LearnThenAuto(Assembly):
     """The network trains on the source alone. Its outputs are then frozen features."""
 
-    unknowns = AutoAssembly.unknowns
-
     def classify(self) -> tuple[Predictor, Tensor, Readout, Readout]:
-        model = self.model()
+        model = self.predictor().model
         backbone = space.BothLayers(model.backbone, model.bottleneck)
         embedded = embed(backbone, self.inputs, self.runtime)
         processes = self.runtime.world_size

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from dalab.auto import diagnostics, threshold
-from dalab.config import Settings
+from dalab.auto.adapter import Adapter
+from dalab.config import Options, Settings
 from dalab.data.tasks import Task
 from dalab.methods import UAN
 from dalab.recipes import method_terms
-from dalab.runs.assembly import Assembly
+from dalab.runs.assembly import Assembly, Examples
 from dalab.runs.plan import Plan
 from dalab.runs.predictor import Readout
 from dalab.runs.run import FORMAT, Run, tabulate
@@ -27,16 +28,30 @@ def distinct_target(task: Task) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(task.digests[len(task.source) :], return_index=True, return_inverse=True)[1:]
 
 
-def _cut(target: Readout, assembly: Assembly, options: Settings) -> tuple[float, float | None]:
+def _evidence(target: Readout, data: Examples, options: Settings) -> float | None:
+    """How plainly the target holds unknown classes, from 0 to 1. None if there is no test."""
+    if options.regime == "table":
+        return 0.0  # in so few dimensions, one class alone can look like two
+    if options.method == "auto":
+        return threshold.evidence_of_unknowns(target["features"], target["familiarity"])
+    if options.regime != "frozen":
+        return None  # features that were trained on the target are no witness
+    # w_t falls into two groups wherever the domain gap is wide, so `auto`'s first steps are asked.
+    adapter, x_s, x_t = Adapter(), data.inputs[data.source], data.inputs[data.target]
+    unchecked = torch.full_like(data.checked, threshold.NOT_CHECKED)
+    width = Options.model_fields["bottleneck"].default  # so that every method meets the same test
+    adapter.fit(x_s, data.labels[data.source], x_t, unchecked, width)
+    return threshold.evidence_of_unknowns(*adapter(x_t))
+
+
+def _cut(target: Readout, data: Examples, options: Settings) -> tuple[float, float | None]:
     """The threshold as a number, and the share of unknown examples if it can be told."""
-    scores, checked = target["familiarity"], assembly.data.checked
+    scores = target["familiarity"]
     if options.unknown_share is not None:
         return threshold.at_share(scores, options.unknown_share), options.unknown_share
     if options.threshold != "auto":
         return threshold.NOTHING if options.threshold == "none" else options.threshold, None
-    # In as few dimensions as a table has, one class alone can look like two.
-    evidence = 0.0 if options.regime == "table" else assembly.unknowns(target)
-    return threshold.choose_cut(scores, checked, evidence)
+    return threshold.choose_cut(scores, data.checked, _evidence(target, data, options))
 
 
 def _warnings(options: Settings, lopsided: Callable[[], bool], found: dict[str, Any]) -> list[str]:
@@ -47,8 +62,9 @@ def _warnings(options: Settings, lopsided: Callable[[], bool], found: dict[str, 
             f"A few classes seem to make up most of this target, and {' and '.join(even)} pushes "
             "towards the source's mix, so it may do harm. Compare with source_only and auto."
         )
-    chose_its_cut = options.threshold == "auto" or "uan" in terms
-    if chose_its_cut and found["rejected_share"] and found["unknown_share"] is None:
+    # Any other method rejects only at a cut that the user named.
+    may_surprise = options.threshold == "auto" or "uan" in terms
+    if may_surprise and found["rejected_share"] and found["unknown_share"] is None:
         notes.append(
             f"{found['rejected_share']:.0%} of the target was rejected without clear evidence of "
             "unknown classes, and a wide gap gets known images rejected too. Look at them: if "
@@ -65,7 +81,7 @@ def finish(plan: Plan, assembly: Assembly) -> Run:
     predictor.D_prime.load_state_dict(assembly.domain_similarity(source, target).state_dict())
     plan.runtime.seed(options.seed)  # so that every method meets the same evidence
     source, target = predictor.judge(source, "source"), predictor.judge(target, "target")
-    cut, unknown_share = _cut(target, assembly, options)
+    cut, unknown_share = _cut(target, data, options)
     target["rejected"] = UAN.is_unknown(target["familiarity"], predictor.cut.fill_(cut))
 
     back = torch.from_numpy(distinct_target(task)[1])

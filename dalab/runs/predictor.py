@@ -12,7 +12,7 @@ from dalab.auto.method import CosineClassifier
 from dalab.auto.space import BothLayers
 from dalab.config import Settings
 from dalab.engine import backbones
-from dalab.engine.cpu import QuickDropout
+from dalab.engine.cpu import QuickDropout, threads
 from dalab.engine.features import Inputs, inference_batch
 from dalab.engine.runtime import Runtime, in_chunks
 from dalab.engine.scaling import Scaling
@@ -28,7 +28,7 @@ def build_model(
     """The papers' F and G, for images (width 0) or for feature vectors."""
     backbone, outputs = backbones.trained_part(options, width, own, pretrained)
     layers = bottleneck(outputs, options)
-    layers[0] = QuickDropout(options.dropout)
+    layers[0] = QuickDropout(options.dropout)  # here, so that `networks` holds only the papers
     return Model(backbone, layers, nn.Linear(options.bottleneck, n_classes))
 
 
@@ -42,10 +42,10 @@ def build_scaling(options: Settings, width: int) -> nn.Module:
 def embed(backbone: nn.Module, inputs: Inputs, runtime: Runtime) -> Tensor:
     """A backbone's outputs. Only images go to the device: the rest is too small to gain from it."""
     if isinstance(inputs, Tensor):
-        return in_chunks(backbone, inputs)
+        return inputs if isinstance(backbone, nn.Identity) else in_chunks(backbone, inputs)
     small = inputs.side <= backbones.TINY_IMAGE
     runtime.place(backbone)
-    with nullcontext() if small else runtime.autocast():
+    with threads(small), nullcontext() if small else runtime.autocast():
         size = 256 if small else inference_batch(runtime.device)
         outputs = in_chunks(lambda x: backbone(x).float().cpu(), inputs, size)
     backbone.cpu()  # or every run that is kept would hold on to the GPU's memory

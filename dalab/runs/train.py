@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from dalab.auto.threshold import NOT_CHECKED, UNKNOWN
 from dalab.data.batches import held_out
 from dalab.data.tasks import Task
 from dalab.engine.checkpoints import Checkpoints, check_finite
-from dalab.engine.cpu import one_thread
+from dalab.engine.cpu import threads
 from dalab.engine.features import load_inputs
 from dalab.engine.progress import progress_bar
 from dalab.errors import DalabWarning
@@ -125,7 +125,7 @@ def train(
         else:
             began, progress = time.perf_counter(), progress and runtime.rank == 0
             data = read(planned, progress)
-            with one_thread() if planned.is_small else nullcontext():
+            with threads(planned.is_small):
                 run = _carry_out(planned, data, folder, observer, progress)
             run.config["seconds"] = round(time.perf_counter() - began, 2)
             if folder and runtime.rank == 0:
