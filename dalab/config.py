@@ -54,8 +54,8 @@ class Options(BaseModel):
     """draw every source class equally often"""
     joint_forward: bool = True
     """both domains in one forward pass, so that BatchNorm pools them"""
-    augment: Literal["none", "shift", "crop"] = "none"
-    """for a backbone that trains: none, shift (a few pixels) or crop (resized crops and flips)"""
+    augment: Literal["none", "shift", "mirror", "crop"] = "none"
+    """for a backbone that trains: none, shift, mirror (shifts and flips) or crop (resized, flipped)"""
     validation: float = Field(0.0, ge=0, le=0.5)
     """the share of the source held out to measure source accuracy"""
     observations: int = Field(0, ge=0, le=1000)

@@ -140,6 +140,8 @@ def recipe_for(options: Options, regime: Regime, n_classes: int) -> dict[str, An
         recipe |= {"batch_size": max(128, size), "bottleneck": max(256, size // 2)}
     if options.recipe == "paper":
         recipe |= PAPER[options.method]
+        if options.method == "uan" and regime == "pretrained":
+            recipe["augment"] = "mirror"  # its authors crop without resizing
     if options.recipe == "paper" or regime == "pretrained":
         # Both papers decay by the step, so a shorter run is the start of theirs. Squeezing the
         # whole decay into it would lose most of MCC's gain, which comes late.

@@ -91,6 +91,12 @@ def random_shift(pixels: Tensor, side: int) -> Tensor:
     return moved.view(B, side, side, 3).permute(0, 3, 1, 2).float()
 
 
+def random_mirror(pixels: Tensor, side: int) -> Tensor:
+    """Shift each image, and flip half of them: at 224 pixels, any window of the 256."""
+    x = random_shift(pixels, side)
+    return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, x.flip(-1), x)
+
+
 def random_crop(pixels: Tensor, side: int) -> Tensor:
     """Crop, resize and flip each image on its own, with the ranges of RandomResizedCrop."""
     B = len(pixels)
@@ -107,7 +113,12 @@ def random_crop(pixels: Tensor, side: int) -> Tensor:
     return crops.contiguous(memory_format=torch.channels_last)
 
 
-AUGMENTATIONS = {"none": centre_crop, "shift": random_shift, "crop": random_crop}
+AUGMENTATIONS = {
+    "none": centre_crop,
+    "shift": random_shift,
+    "mirror": random_mirror,
+    "crop": random_crop,
+}
 
 
 def draw_rows(
