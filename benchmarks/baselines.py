@@ -33,7 +33,7 @@ def finetuning_steps(method: str, batch_size: int) -> Iterator[None]:
     augment = transforms.Compose(
         [
             transforms.Resize((256, 256)),
-            transforms.RandomResizedCrop(224),
+            transforms.RandomResizedCrop(224) if method == "mcc" else transforms.RandomCrop(224),
             transforms.RandomHorizontalFlip(),
             transforms.ToTensor(),
             transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from dalab.errors import DalabError, unknown
 
@@ -55,7 +55,7 @@ class Options(BaseModel):
     joint_forward: bool = True
     """both domains in one forward pass, so that BatchNorm pools them"""
     augment: Literal["none", "shift", "mirror", "crop"] = "none"
-    """for a backbone that trains: none, shift, mirror (shifts and flips) or crop (resized, flipped)"""
+    """for a backbone that trains: none, shift, mirror (shift and flip) or crop (resize and flip)"""
     validation: float = Field(0.0, ge=0, le=0.5)
     """the share of the source held out to measure source accuracy"""
     observations: int = Field(0, ge=0, le=1000)
@@ -123,6 +123,14 @@ class Settings(Options):
 
     def as_options(self) -> Options:
         return Options(**self.model_dump(include=set(Options.model_fields)))
+
+
+def as_type(name: str, value: Any, kind: Any) -> Any:
+    """A value that may have come as text, such as "false", as the type that it should have."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise DalabError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
 
 
 def _words(annotation: Any) -> list[str]:

@@ -177,6 +177,15 @@ def test_each_image_gets_its_own_crop_and_flip():
     assert span.abs().min() > 55 and span.abs().max() > 240 and len(span.unique()) > 150
 
 
+def test_mirror_takes_any_window_either_way_round_and_resizes_nothing():
+    ramp = torch.arange(256, dtype=torch.uint8).expand(300, 3, 256, 256)
+    torch.manual_seed(0)
+    rows = batches.random_mirror(ramp, 224)[:, 0, 0]
+    assert set(rows.amin(dim=1).tolist()) == set(range(33))
+    slopes = rows.diff()
+    assert (slopes.abs() == 1).all() and 120 < (slopes[:, 0] < 0).sum() < 180
+
+
 def test_each_image_gets_its_own_shift():
     dot = torch.zeros(400, 3, 28, 28, dtype=torch.uint8)
     dot[:, :, 14, 10] = 1

@@ -215,6 +215,12 @@ def test_a_shortened_fine_tuning_is_the_start_of_the_papers_schedule(folders, op
     assert learning_rate(planned.options, 500) == pytest.approx(0.005 * 1.5**-0.75)
 
 
+def test_each_paper_has_its_own_augmentation(folders):
+    task = dalab.load_task(*folders)
+    paper = {"recipe": "paper", "finetune": True, "backbone": "resnet50"}
+    assert [plan(task, m, **paper).options.augment for m in ("mcc", "uan")] == ["crop", "mirror"]
+
+
 def test_the_paper_recipes(task):
     mcc, uan = (plan(task, name, recipe="paper").options for name in ("mcc", "uan"))
     assert (mcc.steps, mcc.batch_size, mcc.bottleneck, mcc.temperature, mcc.mu) == (

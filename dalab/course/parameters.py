@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pydantic import PositiveInt, TypeAdapter, ValidationError
+from pydantic import PositiveInt
 
-from dalab.errors import DalabError, unknown
+from dalab.config import as_type
+from dalab.errors import unknown
 
 INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
 CHECKED_TYPES = {"bool": bool, "int": int, "float": float}
@@ -41,11 +42,7 @@ def checked(given: Mapping[str, Any], declared: Mapping[str, Parameter]) -> dict
         if type_name not in CHECKED_TYPES or (value is None and default is None):
             continue
         is_count = type_name == "int" and name.startswith("n_")
-        wanted: Any = PositiveInt if is_count else CHECKED_TYPES[type_name]
-        try:
-            values[name] = TypeAdapter(wanted).validate_python(value)
-        except ValidationError as error:
-            raise DalabError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
+        values[name] = as_type(name, value, PositiveInt if is_count else CHECKED_TYPES[type_name])
     return values
 
 

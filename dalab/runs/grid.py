@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 
+from dalab.config import as_type
 from dalab.data.splits import check_setting
 from dalab.data.storage import fingerprint
 from dalab.errors import DalabError, unknown
@@ -83,13 +83,6 @@ def _only(kind: str, section: Any, keys: Any) -> dict[str, Any]:
     return section
 
 
-def _typed(name: str, value: Any, kind: Any = bool) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        raise DalabError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
-
-
 def _variants(section: Any) -> list[Variant]:
     """From a list of methods, or from names that each have a method or their own options."""
     entries = section.items() if isinstance(section, dict) else [(m, m) for m in _choices(section)]
@@ -109,7 +102,9 @@ def _tasks(entry: Any) -> list[dict[str, Any]]:
     if not (task.get("source") and task.get("target")):
         raise DalabError(f"Each task needs a source and a target, but one has only {task}.")
     if "ignore_target_labels" in task:
-        task["ignore_target_labels"] = _typed("ignore_target_labels", task["ignore_target_labels"])
+        task["ignore_target_labels"] = as_type(
+            "ignore_target_labels", task["ignore_target_labels"], bool
+        )
     settings = _choices(task.get("setting"))
     return [task | {"setting": check_setting(setting) if setting else None} for setting in settings]
 
