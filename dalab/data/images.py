@@ -169,14 +169,14 @@ def longest_side(item: Item) -> int:
 def _digest(item: Item) -> str:
     if isinstance(item, np.ndarray):
         return hashlib.sha256(str(item.shape).encode() + item.tobytes()).hexdigest()
-    longest_side(item)  # refuses a file that is no image, or too large, before any work is done
-    with item.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(item.read_bytes()).hexdigest()
 
 
 def digests(items: Sequence[Item]) -> list[str]:
     """A name for each item that depends on its content alone."""
     try:
+        for item in items:  # headers are read in Python, where threads only wait for each other
+            longest_side(item)  # refuses a file that is no image, or too large, before any work
         return _in_threads(_digest, items)
     except READ_ERRORS as error:
         raise _unreadable(items, error) from None
