@@ -119,7 +119,7 @@ def digits(side: str) -> Figures:
     dalab.train(task, "mcc", steps=1, **options)
     if side.endswith("one thread"):
         torch.set_num_threads(1)
-    count = 0 if side == "idle" else os.cpu_count() or 1
+    count = 0 if side == "idle" else os.process_cpu_count() or 1
     busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
     try:
         run, seconds = timed(lambda: dalab.train(task, "mcc", **options))

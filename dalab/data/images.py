@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -18,7 +18,6 @@ from dalab.errors import DalabError
 register_heif_opener()
 
 Item = Path | np.ndarray  # an image file, an image as H x W x 3 bytes, or a feature vector
-T = TypeVar("T")
 
 MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 250_000_000  # a JPEG can be decoded at an eighth of its width
@@ -100,11 +99,13 @@ def read_image(item: Item, side: int, expected: str | None = None) -> np.ndarray
     return _resized(_open(io.BytesIO(content)), side)
 
 
-def _in_threads(work: Callable[..., T], items: Sequence[Item], *more: Sequence[object]) -> list[T]:
+def _in_threads[T](
+    work: Callable[..., T], items: Sequence[Item], *more: Sequence[object]
+) -> list[T]:
     if not any(isinstance(item, Path) for item in items):
         return list(map(work, items, *more))
     # Decoding and hashing release the GIL. Eight threads bound the memory that large images take.
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
         return list(pool.map(work, items, *more))
 
 

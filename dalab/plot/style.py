@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib.pyplot as plt
 from cycler import cycler
@@ -11,8 +11,6 @@ from matplotlib.font_manager import get_font_names
 
 from dalab.errors import DalabError
 from dalab.runs.run import Run
-
-P = ParamSpec("P")
 
 BLUE, ORANGE, GREEN, RED, SKY, PINK = (
     "#0072B2",
@@ -69,7 +67,7 @@ def method_colour(name: str) -> str:
     )
 
 
-def styled(draw: Callable[P, Axes]) -> Callable[P, Axes]:
+def styled[**P](draw: Callable[P, Axes]) -> Callable[P, Axes]:
     """Draw in our style without changing the user's own settings."""
 
     @wraps(draw)
