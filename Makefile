@@ -1,4 +1,4 @@
-# Each target sets up .venv by itself. PYTHON chooses the interpreter: 3.11 or later.
+# Each target sets up .venv by itself. PYTHON chooses the interpreter: 3.13 or later.
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)

@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.13
   - charset-normalizer>=3.4
   - filelock>=3.16
   - huggingface_hub>=0.30

@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 import dalab
 from dalab.runs import tables
 
-Options = dict[str, Any]
-Cases = Iterator[tuple[Options, dict[str, Options]]]  # a task, and the variants to run on it
+type Options = dict[str, Any]
+type Cases = Iterator[tuple[Options, dict[str, Options]]]  # a task, and the variants to run on it
 
 DOMAINS = ["office31/amazon", "office31/dslr", "office31/webcam"]
 DIGITS = ["digits/printed", "digits/mnist", "digits/uci", "digits/blend"]

@@ -47,7 +47,7 @@ RECORDED_RUNS = [
     ("resnet50", "auto", 0, [3, 4]),
 ]
 
-Mix = tuple[str, np.ndarray, np.ndarray]  # a name, the source's rows and the target's
+type Mix = tuple[str, np.ndarray, np.ndarray]  # a name, the source's rows and the target's
 
 
 def mixes(y_s: np.ndarray, y_t: np.ndarray, rng: np.random.Generator) -> Iterator[Mix]:

@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from record import RECORDED, record
 
-Words = list[str]
+type Words = list[str]
 
 
 def workload(*words: str) -> Words:

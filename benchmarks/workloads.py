@@ -23,7 +23,7 @@ from dalab.engine.features import load_inputs
 from dalab.runs.plan import plan
 from dalab.runs.train import assemble, read
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 GPU = torch.cuda.is_available()
 PRECISION = os.environ.get("BENCHMARK_PRECISION", "auto")

@@ -10,7 +10,7 @@ from dalab.errors import DalabError, unknown
 
 # What is trained: a head on frozen features, an MLP on a table of measurements, a small CNN from
 # scratch, or a pretrained backbone.
-Regime = Literal["frozen", "table", "scratch", "pretrained"]
+type Regime = Literal["frozen", "table", "scratch", "pretrained"]
 
 
 class Options(BaseModel):

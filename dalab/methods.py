@@ -11,7 +11,7 @@ from dalab.config import Options, Settings
 from dalab.errors import DalabError, unknown
 from dalab.networks import Discriminator, DomainSimilarity, reverse_gradient
 
-Terms = dict[str, Tensor]
+type Terms = dict[str, Tensor]
 
 SOURCE_TEMPERATURE = 10.0  # for the entropy in w_s, which would otherwise be 0 on training examples
 

@@ -29,6 +29,10 @@ def server(tmp_path, monkeypatch):
     shutil.make_archive(served / "amazon", "zip", served / "zip")
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.requests.append(self.path)
+            self.send_error(404)
+
         def do_GET(self):
             server.requests.append(self.path)
             content = (served / self.path[1:]).read_bytes()
@@ -146,3 +150,14 @@ def test_with_no_hub_weights_fail_without_retries_and_say_what_to_copy(server, f
     )
     assert done.returncode == 1 and "copy ~/.cache/huggingface" in done.stderr
     assert "Retrying" not in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_weights_at_hand_ask_no_server(server, resnet18, folders, tmp_path):
+    words = ["--source", folders[0], "--target", folders[1], "--out", tmp_path / "run"]
+    subprocess.run(
+        command("train", *words, "--backbone", resnet18, "--image-size", 32),
+        env=os.environ | {"HF_ENDPOINT": server.url},
+        check=True,
+    )
+    assert not server.requests

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from helpers import QUICK, kill_when, picture, same_weights, tiny_backbone, write_domain
@@ -127,8 +128,13 @@ dalab.train(dalab.load_task(*{list(map(str, folders))}), backbone=tiny_backbone(
     assert same_weights(train(folders, device="cpu"), resumed)
 
 
-def test_features_equal_those_of_plain_timm(resnet18, tmp_path):
-    import timm
+@pytest.fixture
+def plain_resnet18(resnet18, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # the weights are here
+    return timm.create_model(resnet18, pretrained=True, num_classes=0).eval()
+
+
+def test_features_equal_those_of_plain_timm(resnet18, plain_resnet18, tmp_path):
     from PIL import Image
 
     from dalab.data.images import digests
@@ -138,10 +144,9 @@ def test_features_equal_those_of_plain_timm(resnet18, tmp_path):
     files = sorted(write_domain(tmp_path, "ab", n=1, side=300).rglob("*.png"))
     options = dalab.Options(backbone=resnet18, finetune=False, image_size=224)
     ours = load_inputs(files, digests(files), options, None, Runtime("cpu", "float32"))
-    network = timm.create_model(resnet18, pretrained=True, num_classes=0).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(plain_resnet18))
     with torch.no_grad():
-        theirs = network(torch.stack([transform(Image.open(file)) for file in files]))
+        theirs = plain_resnet18(torch.stack([transform(Image.open(file)) for file in files]))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
@@ -157,12 +162,12 @@ def test_a_torchvision_model_loses_its_classifier_and_is_left_unchanged(folders,
     assert same_weights(dalab.load_run(run.save(tmp_path / "run"), backbone=module), run)
 
 
-def test_fine_tuning_moves_a_pretrained_backbone_and_lowers_the_loss(resnet18, folders):
-    import timm
-
+def test_fine_tuning_moves_a_pretrained_backbone_and_lowers_the_loss(
+    resnet18, plain_resnet18, folders
+):
     options = {"steps": 12, "batch_size": 6, "image_size": 32, "augment": "none"}
     run = dalab.train(dalab.load_task(*folders), "mcc", backbone=resnet18, finetune=True, **options)
-    pretrained = timm.create_model(resnet18, pretrained=True).conv1.weight
+    pretrained = plain_resnet18.conv1.weight
     moved = (
         run.predictor.model.backbone.network.conv1.weight.cpu() - pretrained
     ).norm() / pretrained.norm()

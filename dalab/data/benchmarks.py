@@ -43,7 +43,7 @@ BENCHMARKS = {
     ),
 }
 
-Packed = tuple[str, str, str, bytes]  # an image's domain, class, file name and content
+type Packed = tuple[str, str, str, bytes]  # an image's domain, class, file name and content
 
 
 def _from_zip(archive: Path, domain: str) -> Iterator[Packed]:

@@ -11,7 +11,7 @@ SIDE = 28
 GLYPH_SIDE = 20  # MNIST fits each digit into a 20-pixel box; the other domains do the same
 PRINTED_PER_CLASS = 250
 
-Digits = tuple[np.ndarray, np.ndarray]  # images (N, 28, 28, 3) and their digits (N,)
+type Digits = tuple[np.ndarray, np.ndarray]  # images (N, 28, 28, 3) and their digits (N,)
 
 
 def _rgb(grey: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from dalab.data.names import PLACEHOLDERS, class_key
 from dalab.data.storage import atomic, cache_paths, fingerprint, writing_cache
 from dalab.errors import DalabError, listing, unknown
 
-Spelling = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+type Spelling = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 MAX_EXAMPLES = 1_000_000
 EMBEDDED = {"digits": digits, "moons": moons}

@@ -10,7 +10,7 @@ from dalab.data.images import SUFFIXES
 from dalab.data.names import class_key
 from dalab.errors import DalabWarning, listing
 
-Labelled = list[tuple[Path, str | None]]
+type Labelled = list[tuple[Path, str | None]]
 
 LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 SPLIT = re.compile(

@@ -17,7 +17,7 @@ from dalab.errors import DalabError
 
 register_heif_opener()
 
-Item = Path | np.ndarray  # an image file, an image as H x W x 3 bytes, or a feature vector
+type Item = Path | np.ndarray  # an image file, an image as H x W x 3 bytes, or a feature vector
 
 MAX_PIXELS = 80_000_000
 MAX_JPEG_PIXELS = 250_000_000  # a JPEG can be decoded at an eighth of its width

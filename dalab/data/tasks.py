@@ -25,7 +25,7 @@ from dalab.data.images import digests, longest_side, read_images
 from dalab.data.names import class_key, in_order, near_misses, respell, unknown_word
 from dalab.errors import DalabError, DalabWarning, listing, unknown
 
-Classes = str | int | Iterable[str | int] | None
+type Classes = str | int | Iterable[str | int] | None
 
 MAX_CLASSES = 5_000
 NEAR_MISS = "These names nearly match, and are kept as different classes"

@@ -70,32 +70,37 @@ def _timm_config(name: str) -> Any:
     return config
 
 
-def _check_reachable(name: str, repository: str) -> None:
-    """Fail at once where there is no network: the download itself would retry for a minute."""
+def _weights_at_hand(name: str, repository: str) -> dict[str, Any]:
+    """What points timm at weights that it has downloaded before, so that it asks no server.
+
+    Without those or a network, fail at once: the download itself would retry for a minute.
+    """
     import huggingface_hub as hub
 
     files = ("model.safetensors", "pytorch_model.bin")
-    if any(isinstance(hub.try_to_load_from_cache(repository, file), str) for file in files):
-        return
+    for file in files:
+        if isinstance(path := hub.try_to_load_from_cache(repository, file), str):
+            return {"file": path, "custom_load": False}
     try:
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, files[0]), timeout=10)
     except hub.errors.EntryNotFoundError:
-        return  # reachable, with its weights in the other file
+        pass  # reachable, with its weights in the other file
     except Exception as error:  # its type depends on which HTTP library the hub's version uses
         raise DalabError(
             f"Could not fetch the weights of {name} from huggingface.co. Without a network, copy "
             f"~/.cache/huggingface (or $HF_HOME) from a machine that has run it. The cause: {error}"
         ) from None
+    return {}
 
 
 def _from_timm(name: str, image_size: int | None, pretrained: bool) -> Backbone:
     import timm
 
     config = _timm_config(name)
-    sized: dict[str, Any] = {"img_size": image_size} if config.fixed_input_size else {}
+    extra: dict[str, Any] = {"img_size": image_size} if config.fixed_input_size else {}
     if pretrained and config.hf_hub_id:
-        _check_reachable(name, config.hf_hub_id)
-    network = timm.create_model(ALIASES.get(name, name), pretrained, num_classes=0, **sized)
+        extra["pretrained_cfg_overlay"] = _weights_at_hand(name, config.hf_hub_id)
+    network = timm.create_model(ALIASES.get(name, name), pretrained, num_classes=0, **extra)
     return Backbone(network, config.mean, config.std)
 
 

@@ -18,7 +18,7 @@ from dalab.engine.progress import progress_bar
 from dalab.engine.runtime import Runtime, in_chunks
 from dalab.errors import DalabError
 
-Inputs = Tensor | Images
+type Inputs = Tensor | Images
 
 PIPELINE = 1  # raise it whenever an image would be decoded or cropped differently
 

@@ -12,7 +12,7 @@ from matplotlib.patches import FancyBboxPatch
 from dalab.errors import unknown
 from dalab.plot.style import BLUE, GREEN, GREY, INK, ORANGE, RED, styled
 
-Point = tuple[float, float]  # in inches
+type Point = tuple[float, float]  # in inches
 
 ROUNDED = "round,pad=0,rounding_size=0.08"
 NETWORK = {"facecolor": "#E4E4EC", "edgecolor": INK, "linewidth": 1.4}

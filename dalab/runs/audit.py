@@ -17,7 +17,9 @@ from dalab.errors import DalabError, DalabWarning, listing
 from dalab.runs.run import Run, load_run
 
 Z = 1.959964  # the standard deviations that hold 95% of a normal distribution
-Estimate = tuple[float, float, float, int]  # a value, its interval, and how many examples it is of
+type Estimate = tuple[
+    float, float, float, int
+]  # a value, its interval, and how many examples it is of
 
 
 def random_sample(run: Run, size: int = 50, seed: int = 0) -> pd.DataFrame:

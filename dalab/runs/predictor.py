@@ -19,7 +19,7 @@ from dalab.engine.scaling import Scaling
 from dalab.methods import UAN, transferability
 from dalab.networks import DomainSimilarity, Model, bottleneck
 
-Readout = dict[str, Tensor]  # a row for each example under each name
+type Readout = dict[str, Tensor]  # a row for each example under each name
 
 
 def build_model(

@@ -24,7 +24,7 @@ from dalab.runs.grid import Job
 from dalab.runs.plan import plan
 from dalab.runs.train import train
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 MAX_ARRAY = 1000  # Slurm refuses a longer array of jobs, unless it is set up otherwise
 MARKER = ".sweep"  # says that the results.csv beside it is ours to rewrite

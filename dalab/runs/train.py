@@ -28,7 +28,7 @@ from dalab.runs.finish import distinct_target, finish
 from dalab.runs.plan import Plan, plan
 from dalab.runs.run import Run, load_run
 
-Observer = Callable[[Run], None]
+type Observer = Callable[[Run], None]
 
 CHECK_EVERY = 50  # steps between looks at the loss
 

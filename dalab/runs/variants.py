@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dalab.errors import DalabError
 from dalab.recipes import check_request, default_threshold, ignored_by
 
-Given = dict[str, Any]
+type Given = dict[str, Any]
 
 
 class Variant(NamedTuple):
