@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests' models are small, so two processes do far more than two threads would.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 .PHONY: run lab test quick lint site notebooks results bench gpu-check
 
@@ -14,10 +16,10 @@ lab: .venv/.installed
 # The slow tests execute the student edition of each notebook once, starting from an empty cache.
 test: lint
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	DALAB_CACHE="$$cache" $(BIN)/pytest
+	DALAB_CACHE="$$cache" $(PYTEST)
 
 quick: lint  # without the tests that execute a notebook or start other processes
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
