@@ -1,7 +1,7 @@
 """Fine-tune on amazon → webcam with a paper's recipe, beside its own source-only.
 
     python benchmarks/finetuning.py mcc runs/mcc --steps 600 --image-size 128
-    python benchmarks/finetuning.py uan runs/uan --steps 2000 --image-size 128 \\
+    python benchmarks/finetuning.py uan runs/uan --steps 1200 --image-size 96 \\
         --backbone resnet18.tv_in1k --lr 0.01 --lr-decay 20
 
 Without those reductions it runs the recipe at full size, which wants a GPU. The same command

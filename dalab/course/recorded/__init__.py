@@ -70,12 +70,14 @@ def reproduction() -> pd.DataFrame:
         ("universal", "source_only", "h_score", "Source only"),
         ("universal", "uan", "h_score", "UAN"),
     ]
+    sizes = runs.groupby("setting")[["backbone", "image_size", "steps"]].first()
     theirs = load("published").groupby(["setting", "method"])["A→W"].first()
     table = {
         (setting, method): {
             "metric": metric,
             "published": theirs[setting, name],
             "ours": summarise(runs, ["setting", "method"], metric)[metric][setting, method],
+            "our run": "{}, {} pixels, {} steps".format(*sizes.loc[setting]),
         }
         for setting, method, metric, name in rows
     }
