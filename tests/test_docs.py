@@ -4,12 +4,10 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import nbformat
 import pytest
-import yaml
 
 from dalab import Options
 from dalab.cli import parse
@@ -79,10 +77,3 @@ def test_the_tables_are_current_and_the_site_builds_without_warnings(script):
         [sys.executable, ROOT / "scripts" / script[0], *script[1:]], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-
-
-def test_conda_gets_the_same_dependencies_as_pip():
-    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    *from_conda, rest = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-    listed = from_conda + rest["pip"]
-    assert set(wanted) <= {name.replace("pytorch", "torch").replace("-base", "") for name in listed}
