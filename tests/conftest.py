@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import matplotlib
@@ -17,6 +18,8 @@ settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(items):
+    # The lessons on photographs take minutes. Left until last, they would keep one process waiting.
+    items.sort(key=lambda item: not re.search(r"runs_unsolved\[1[23]_", item.name))
     for item in items:
         if "cuda" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA GPU on this machine"))

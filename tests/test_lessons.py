@@ -170,6 +170,7 @@ def test_the_student_edition_runs_unsolved(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_json(notebooks.student_edition(read(path)), Path("student.ipynb"))
     assert "SOLUTION" not in Path("student.ipynb").read_text("utf-8")
-    notebooks.execute(Path("student.ipynb"), {}, Path("executed.ipynb"))
+    fewer_images = {"source": "office31/dslr"} if notebooks.benchmarks_read(path) else {}
+    notebooks.execute(Path("student.ipynb"), fewer_images, Path("executed.ipynb"))
     for cell in tagged(read("executed.ipynb"), "self-check"):
         assert "not solved yet" in json.dumps(cell.outputs)
